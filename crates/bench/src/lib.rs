@@ -1,0 +1,1 @@
+//! The sampler benchmark of simnuts

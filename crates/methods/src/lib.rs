@@ -1,0 +1,1 @@
+//! The estimation methods of simnuts

@@ -1,0 +1,1 @@
+//! The log-densities and data generators of simnuts

@@ -1,0 +1,110 @@
+//! What a sampler needs from a model.
+
+use num_dual::{DualNum, DualSVec64};
+use rand::RngExt;
+
+use crate::Random;
+
+/// A log-density over unconstrained coordinates, up to a constant.
+pub trait LogDensity: Sync {
+    /// The number of coordinates.
+    fn dim(&self) -> usize;
+
+    /// Returns the log-density at `x` and overwrites `gradient`. Anything not finite rejects `x`.
+    fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64;
+
+    /// The log-density alone. Override it where that is cheaper.
+    fn value(&self, x: &[f64]) -> f64 {
+        self.log_density(x, &mut vec![0.0; x.len()])
+    }
+
+    /// The names of the reported parameters.
+    fn names(&self) -> Vec<String>;
+
+    /// Appends the reported parameters at `x`.
+    fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
+        reported.extend(x);
+    }
+
+    /// A random starting point.
+    fn start(&self, rng: &mut Random) -> Vec<f64> {
+        (0..self.dim()).map(|_| rng.random_range(-2.0..2.0)).collect()
+    }
+
+    /// How many leading coordinates of each draw are kept beside the reported parameters.
+    fn kept(&self) -> usize {
+        self.dim()
+    }
+
+    /// Roughly the arithmetic operations in one gradient. A costly one may be replaced, along
+    /// a trajectory, by an approximation.
+    fn cost(&self) -> usize {
+        0
+    }
+}
+
+/// A log-density written once, for any kind of dual number.
+pub trait DualDensity: Sync {
+    /// The names of the reported parameters.
+    fn names(&self) -> Vec<String>;
+
+    /// The log-density at the unconstrained point `x`, with the Jacobian of any transform.
+    fn log_density<D: DualNum<Primitive = f64> + Copy>(&self, x: &[D]) -> D;
+
+    /// Appends the reported parameters at `x`.
+    fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
+        reported.extend(x);
+    }
+}
+
+/// Differentiates a [`DualDensity`] of `N` coordinates in forward mode.
+pub struct AutoDiff<M, const N: usize>(pub M);
+
+impl<M: DualDensity, const N: usize> LogDensity for AutoDiff<M, N> {
+    fn dim(&self) -> usize {
+        N
+    }
+
+    fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
+        let x: [DualSVec64<N>; N] = std::array::from_fn(|k| DualSVec64::from_re(x[k]).derivative(k));
+        let result = self.0.log_density(&x);
+        gradient.copy_from_slice(result.eps.unwrap_generic(nalgebra::Const, nalgebra::U1).as_slice());
+        result.re
+    }
+
+    fn value(&self, x: &[f64]) -> f64 {
+        self.0.log_density(x)
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.0.names()
+    }
+
+    fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
+        self.0.report(x, reported);
+    }
+}
+
+/// The gradient of `function` at `x` by central differences.
+pub fn central_differences(function: impl Fn(&[f64]) -> f64, x: &[f64], step: f64) -> Vec<f64> {
+    let shifted = |k: usize, by: f64| {
+        let mut x = x.to_vec();
+        x[k] += by;
+        function(&x)
+    };
+    (0..x.len()).map(|k| (shifted(k, step) - shifted(k, -step)) / (2.0 * step)).collect()
+}
+
+/// Whether a log-density and its gradient can be used.
+pub(crate) fn is_usable(value: f64, gradient: &[f64]) -> bool {
+    value.is_finite() && gradient.iter().all(|slope| slope.is_finite())
+}
+
+/// Draws starting points until one is usable.
+pub(crate) fn usable_start(density: &dyn LogDensity, rng: &mut Random) -> Result<Vec<f64>, crate::Error> {
+    let mut gradient = vec![0.0; density.dim()];
+    std::iter::repeat_with(|| density.start(rng))
+        .take(100)
+        .find(|x| is_usable(density.log_density(x, &mut gradient), &gradient))
+        .ok_or(crate::Error::NoStart)
+}

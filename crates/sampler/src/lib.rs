@@ -1,0 +1,53 @@
+//! Samplers and convergence diagnostics. Nothing here knows a model.
+//!
+//! There are three layers:
+//!
+//! - a model is a [`LogDensity`], or a [`DualDensity`] that [`AutoDiff`] differentiates;
+//! - a transition (`hmc`, `nuts`, `mixture`) moves one chain by one draw;
+//! - [`sample`] tunes a transition and runs four chains until the convergence rule in [`Settings`]
+//!   holds, or reports why it does not.
+//!
+//! No algorithm reads the clock, and the number of threads changes no draw.
+
+mod chains;
+mod cubic;
+mod density;
+pub mod diagnostics;
+mod hmc;
+mod mixture;
+mod nuts;
+pub mod optimize;
+mod run;
+mod sample;
+mod settings;
+mod warmup;
+mod whitening;
+
+pub use density::{AutoDiff, DualDensity, LogDensity, central_differences};
+pub use mixture::{Mixture, WeightedDraw};
+pub use run::{Draws, Run, Step};
+pub use sample::{sample, sample_around};
+pub use settings::{CHAINS, MAX_DIVERGENT_SHARE, MAX_RHAT, MIN_ESS, Sampler, Settings};
+pub use whitening::Whitening;
+
+/// The generator behind every draw.
+pub type Random = rand::rngs::Xoshiro256PlusPlus;
+
+/// Why sampling could not start or go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No start was found.
+    #[error("the log-density or its gradient is not finite at any starting point tried")]
+    NoStart,
+    /// The search for a mode left the range of floating-point numbers.
+    #[error("the log-density has no peak: the posterior may be improper")]
+    NoPeak,
+    /// nuts-rs gave up.
+    #[error("the sampler stopped: {0}")]
+    Stopped(String),
+}
+
+/// One draw from the standard normal distribution.
+pub fn standard_normal(rng: &mut impl rand::Rng) -> f64 {
+    rand::RngExt::sample(rng, rand_distr::StandardNormal)
+}

@@ -1,0 +1,164 @@
+//! The samplers of nuts-rs.
+
+use std::collections::HashMap;
+
+use nuts_rs::{
+    Chain, CpuLogpFunc, CpuMath, CpuMathError, DiagMclmcSettings, DiagNutsSettings, HasDims, LogpError,
+    LowRankNutsSettings, Storable, Value, WalnutsOptions,
+};
+
+use crate::{
+    Error, LogDensity, Random, Sampler, Step, Whitening,
+    chains::{Kernel, Started, Transition},
+    density::{is_usable, usable_start},
+    hmc::Hmc,
+    standard_normal,
+    whitening::Whitened,
+};
+
+/// A sampler of nuts-rs. Each chain does its own warm-up.
+pub(crate) struct Nuts<'a> {
+    pub sampler: Sampler,
+    pub target_acceptance: f64,
+    /// A whitening and starting points to build on.
+    pub warm: Option<&'a Hmc>,
+}
+
+/// A log-density as nuts-rs wants it.
+enum Target<'a> {
+    Plain(&'a dyn LogDensity),
+    Whitened(Whitened<'a>),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the log-density or its gradient is not finite")]
+struct NotFinite;
+
+impl LogpError for NotFinite {
+    fn is_recoverable(&self) -> bool {
+        true
+    }
+}
+
+impl HasDims for Target<'_> {
+    fn dim_sizes(&self) -> HashMap<String, u64> {
+        HashMap::from([("unconstrained_parameter".into(), self.dim() as u64)])
+    }
+}
+
+impl CpuLogpFunc for Target<'_> {
+    type LogpError = NotFinite;
+    type FlowParameters = ();
+    type ExpandedVector = ();
+
+    fn dim(&self) -> usize {
+        match self {
+            Self::Plain(density) => density.dim(),
+            Self::Whitened(whitened) => whitened.density.dim(),
+        }
+    }
+
+    fn logp(&mut self, position: &[f64], gradient: &mut [f64]) -> Result<f64, NotFinite> {
+        let value = match self {
+            Self::Plain(density) => density.log_density(position, gradient),
+            Self::Whitened(whitened) => whitened.log_density(position, gradient),
+        };
+        if value.is_finite() { Ok(value) } else { Err(NotFinite) }
+    }
+
+    fn expand_vector<R: rand::Rng + ?Sized>(&mut self, _: &mut R, _: &[f64]) -> Result<(), CpuMathError> {
+        Ok(())
+    }
+}
+
+fn stopped(error: impl std::fmt::Display) -> Error {
+    Error::Stopped(format!("{error:#}"))
+}
+
+impl Kernel for Nuts<'_> {
+    fn name(&self) -> &'static str {
+        self.sampler.name()
+    }
+
+    fn start<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> Result<Started<'a>, Error> {
+        match self.sampler {
+            Sampler::Mclmc => self.warm_up(DiagMclmcSettings::default(), density, chain, rng),
+            Sampler::NutsLowRank => {
+                let mut settings = LowRankNutsSettings::default();
+                settings.adapt_options.step_size_settings.target_accept = self.target_acceptance;
+                self.warm_up(settings, density, chain, rng)
+            }
+            sampler => {
+                let mut settings = DiagNutsSettings::default();
+                settings.adapt_options.step_size_settings.target_accept = self.target_acceptance;
+                settings.walnuts = (sampler == Sampler::Walnuts).then(WalnutsOptions::default);
+                if self.warm.is_some() {
+                    settings.num_tune /= 2;
+                }
+                self.warm_up(settings, density, chain, rng)
+            }
+        }
+    }
+}
+
+impl Nuts<'_> {
+    fn warm_up<'a>(
+        &'a self,
+        settings: impl nuts_rs::Settings,
+        density: &'a dyn LogDensity,
+        index: usize,
+        mut rng: Random,
+    ) -> Result<Started<'a>, Error> {
+        let (mut target, mut start) = match self.warm {
+            Some(hmc) => (
+                Target::Whitened(Whitened::new(density, &hmc.whitening)),
+                hmc.whitening.whiten(&hmc.starts[index]).data.into(),
+            ),
+            None => (Target::Plain(density), usable_start(density, &mut rng)?),
+        };
+        // nuts-rs takes its first metric from the gradient, and refuses a component that is zero.
+        let mut gradient = start.clone();
+        let value = target.logp(&start, &mut gradient).map_err(|_| Error::NoStart)?;
+        if is_usable(value, &gradient) && gradient.contains(&0.0) {
+            start.iter_mut().for_each(|x| *x += 1e-3 * standard_normal(&mut rng));
+        }
+        let mut chain = settings.new_chain(index as u64, CpuMath::new(target), &mut rng).map_err(stopped)?;
+        chain.set_position(&start).map_err(stopped)?;
+        let mut evaluations = 0;
+        for _ in 0..settings.hint_num_tune() {
+            evaluations += chain.draw().map_err(stopped)?.1.num_gradients;
+        }
+        Ok((Box::new(NutsChain { chain, whitening: self.warm.map(|hmc| &hmc.whitening) }), evaluations))
+    }
+}
+
+struct NutsChain<'a, C> {
+    chain: C,
+    whitening: Option<&'a Whitening>,
+}
+
+impl<'a, C: Chain<CpuMath<Target<'a>>>> Transition for NutsChain<'a, C> {
+    fn step(&mut self, position: &mut [f64]) -> Result<Step, Error> {
+        let (draw, _, mut statistics, progress) = self.chain.expanded_draw().map_err(stopped)?;
+        match self.whitening {
+            Some(whitening) => whitening.unwhiten(&draw, position),
+            None => position.copy_from_slice(&draw),
+        }
+        let mut step = Step {
+            acceptance: f64::NAN,
+            step_size: progress.step_size,
+            evaluations: progress.num_gradients as u32,
+            divergent: progress.diverging,
+            ..Step::default()
+        };
+        for statistic in statistics.get_all(&(&*self.chain.math()).into()) {
+            match statistic {
+                ("logp", Some(Value::ScalarF64(value))) => step.log_density = value,
+                ("energy", Some(Value::ScalarF64(value))) => step.energy = value,
+                ("mean_tree_accept", Some(Value::ScalarF64(value))) => step.acceptance = value,
+                _ => {}
+            }
+        }
+        Ok(step)
+    }
+}

@@ -1,0 +1,249 @@
+//! A study's TOML file.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+use simnuts_store::{InputError, bad_input, did_you_mean, read_text, require};
+
+use crate::Test;
+
+const MAX_SCENARIOS: usize = 100_000;
+pub(crate) const MAX_REPLICATES: u32 = 1_000_000_000;
+const MAX_METHODS: usize = 64;
+
+/// Named values, in the order in which they were written.
+pub type Settings = Map<String, Value>;
+
+/// A study as its file describes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The name of the generator.
+    pub generator: String,
+    /// The root of every random stream.
+    #[serde(default = "whole::<1>")]
+    pub seed: u64,
+    /// Replicates of each scenario.
+    #[serde(default = "whole::<1000>")]
+    pub replicates: u64,
+    /// The cap for `--until-mcse`.
+    #[serde(default = "whole::<10_000>")]
+    pub max_replicates: u64,
+    /// The probability inside each interval.
+    #[serde(default = "usual_level")]
+    pub level: f64,
+    /// What counts as a significant result.
+    #[serde(default)]
+    pub test: Test,
+    /// The test's margin.
+    #[serde(default)]
+    pub margin: f64,
+    /// Settings that all scenarios share.
+    #[serde(default)]
+    pub settings: Settings,
+    /// Blocks of axes. Each gives every combination of its values, the first axis varying slowest.
+    #[serde(default)]
+    pub grid: Vec<Settings>,
+    /// Each method's `name`, its `method` if that differs, and its options.
+    pub methods: Vec<Settings>,
+}
+
+fn whole<const N: u64>() -> u64 {
+    N
+}
+
+fn usual_level() -> f64 {
+    0.95
+}
+
+/// Reads a TOML file as plain values.
+pub fn read_toml(path: &Path) -> Result<Settings> {
+    parse_toml(&read_text(path)?).with_context(|| path.display().to_string())
+}
+
+fn parse_toml(text: &str) -> Result<Settings> {
+    let table: toml::Table =
+        text.parse().map_err(|error: toml::de::Error| InputError(error.to_string().trim_end().into()))?;
+    table.into_iter().map(|(key, value)| Ok((key.clone(), plain(value, &key)?))).collect()
+}
+
+/// A whole number becomes an integer however it is spelt, so that `1e3` can be a sample size.
+fn plain(value: toml::Value, key: &str) -> Result<Value> {
+    Ok(match value {
+        toml::Value::Float(number) if !number.is_finite() => bad_input!("`{key}` must be finite, not {number}"),
+        toml::Value::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => (number as i64).into(),
+        toml::Value::Array(values) => values.into_iter().map(|value| plain(value, key)).collect::<Result<_>>()?,
+        toml::Value::Table(table) => Value::Object(
+            table.into_iter().map(|(key, value)| Ok((key.clone(), plain(value, &key)?))).collect::<Result<_>>()?,
+        ),
+        other => serde_json::to_value(other)?,
+    })
+}
+
+/// Builds a `T` from plain values. A complaint names the key, and guesses at a misspelt one.
+pub fn interpret<T: DeserializeOwned>(values: Settings) -> Result<T> {
+    serde_path_to_error::deserialize(Value::Object(values)).map_err(|error| {
+        let (path, cause) = (error.path().to_string(), error.inner().to_string());
+        let quoted = cause.split('`').skip(1).step_by(2).collect_vec();
+        let message = match quoted.split_first() {
+            Some((unknown, known)) if cause.starts_with("unknown field") => {
+                format!("unknown key `{path}`; {}", did_you_mean(unknown, known))
+            }
+            Some((unknown, known)) if cause.starts_with("unknown variant") => {
+                format!("`{path}` cannot be `{unknown}`; {}", did_you_mean(unknown, known))
+            }
+            _ if path == "." => cause.replace("field", "key"),
+            _ => {
+                let plainly = [
+                    ("usize", "a whole number"),
+                    ("u64", "a whole number"),
+                    ("u32", "a whole number"),
+                    ("f64", "a number"),
+                ];
+                format!(
+                    "`{path}`: {}",
+                    plainly.iter().fold(cause.clone(), |cause, (rust, plain)| cause.replace(rust, plain))
+                )
+            }
+        };
+        InputError(message).into()
+    })
+}
+
+impl Config {
+    /// Reads a file and applies `KEY=VALUE` overrides.
+    pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
+        Self::parse(&read_text(path)?, overrides).with_context(|| path.display().to_string())
+    }
+
+    /// Parses TOML and applies `KEY=VALUE` overrides.
+    pub fn parse(text: &str, overrides: &[String]) -> Result<Self> {
+        let mut values = parse_toml(text)?;
+        if let Some(grid @ Value::Object(_)) = values.get_mut("grid") {
+            *grid = Value::Array(vec![grid.take()]);
+        }
+        for method in values.get_mut("methods").and_then(Value::as_array_mut).into_iter().flatten() {
+            if method.is_string() {
+                *method = serde_json::json!({ "name": method });
+            }
+        }
+        let mut config: Self = interpret(values)?;
+        for assignment in overrides {
+            config.set(assignment).with_context(|| format!("--set {assignment}"))?;
+        }
+        config.check()?;
+        Ok(config)
+    }
+
+    fn set(&mut self, assignment: &str) -> Result<()> {
+        let Some((key, text)) = assignment.split_once('=') else { bad_input!("write it as KEY=VALUE") };
+        let key = key.trim().trim_start_matches("settings.");
+        let value =
+            parse_toml(&format!("value = {text}")).map_or_else(|_| text.trim().into(), |mut one| one["value"].take());
+        let Value::Object(mut top) = serde_json::to_value(&*self)? else { unreachable!("a struct is an object") };
+        if let Some(slot) = top.get_mut(key) {
+            *slot = value;
+            *self = interpret(top)?;
+        } else if let Some(axis) = key.strip_prefix("grid.") {
+            self.grid.resize_with(self.grid.len().max(1), Settings::new);
+            self.grid.iter_mut().for_each(|block| drop(block.insert(axis.into(), value.clone())));
+        } else if let Some((name, option)) = key.trim_start_matches("methods.").rsplit_once('.') {
+            let names = self.methods.iter().filter_map(|method| method.get("name")?.as_str());
+            let hint = did_you_mean(name, names);
+            match self.methods.iter_mut().find(|method| method.get("name").is_some_and(|own| own == name)) {
+                Some(method) => drop(method.insert(option.into(), value)),
+                None => bad_input!("the study has no method `{name}`; {hint}"),
+            }
+        } else {
+            for axis in self.grid.iter_mut().filter_map(|block| block.get_mut(key)) {
+                *axis = Value::Array(vec![value.clone()]);
+            }
+            self.settings.insert(key.into(), value);
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<()> {
+        for (key, count) in [("replicates", self.replicates), ("max_replicates", self.max_replicates)] {
+            require!(
+                (1..=MAX_REPLICATES.into()).contains(&count),
+                "`{key}` must be from 1 to the limit of {MAX_REPLICATES}"
+            );
+        }
+        require!(self.level > 0.0 && self.level < 1.0, "`level` must be between 0 and 1, such as 0.95");
+        require!(self.test != Test::Equivalence || self.margin > 0.0, "an equivalence test needs a `margin` above 0");
+        require!(self.test != Test::TwoSided || self.margin >= 0.0, "a two-sided test's `margin` cannot be negative");
+        require!(
+            (1..=MAX_METHODS).contains(&self.methods.len()),
+            "`methods` must list from 1 to {MAX_METHODS} methods"
+        );
+        let mut count = 0.0;
+        for block in &self.grid {
+            if let Some((axis, _)) = block.iter().find(|(_, values)| axis_values(values).is_empty()) {
+                bad_input!("the grid axis `{axis}` has no values");
+            }
+            count += block.values().map(|values| axis_values(values).len() as f64).product::<f64>();
+        }
+        require!(count <= MAX_SCENARIOS as f64, "the grid has {count} scenarios, and the limit is {MAX_SCENARIOS}");
+        Ok(())
+    }
+
+    /// The names of the settings that the grid gives.
+    pub(crate) fn axes(&self) -> Vec<String> {
+        self.grid.iter().flat_map(Settings::keys).unique().cloned().collect()
+    }
+
+    /// The settings that the file gives for each scenario, in order.
+    pub(crate) fn scenarios(&self) -> Vec<Settings> {
+        if self.grid.is_empty() {
+            return vec![self.settings.clone()];
+        }
+        let expand = |block: &Settings| {
+            let combinations = block.values().map(axis_values).multi_cartesian_product();
+            let scenario = |values: Vec<&Value>| {
+                let mut settings = self.settings.clone();
+                settings.extend(block.keys().cloned().zip(values.into_iter().cloned()));
+                settings
+            };
+            combinations.map(scenario).collect_vec()
+        };
+        self.grid.iter().flat_map(expand).collect()
+    }
+}
+
+fn axis_values(values: &Value) -> &[Value] {
+    values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    const BASE: &str = "generator = 'g'\nmethods = ['m']\n[grid]\na = [1, 2]\nb = ['x', 'y']\n";
+
+    #[test]
+    fn the_first_axis_varies_slowest_and_overrides_reach_every_part() {
+        let scenarios = Config::parse(BASE, &[]).unwrap().scenarios();
+        assert_eq!(scenarios.iter().map(|s| format!("{}{}", s["a"], s["b"])).join(" "), r#"1"x" 1"y" 2"x" 2"y""#);
+        let config = Config::parse(BASE, &["a=1e3", "seed=7", "m.prior=paper"].map(String::from)).unwrap();
+        assert_eq!((config.scenarios().len(), config.seed), (2, 7));
+        assert_eq!((&config.scenarios()[1]["a"], &config.methods[0]["prior"]), (&1000.into(), &"paper".into()));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..Default::default() })]
+
+        #[test]
+        fn any_text_gives_a_config_or_an_input_error(extra in "[a-c =\\[\\]0-9,.'\n-]{0,20}", set in "(grid|m|seed|a)?[.=]?[a-c=\\[\\]0-9]{0,6}") {
+            match Config::parse(&format!("{BASE}{extra}"), &[set]) {
+                Ok(config) => prop_assert!(!config.scenarios().is_empty()),
+                Err(error) => prop_assert!(error.is::<InputError>(), "{error:#}"),
+            }
+        }
+    }
+}

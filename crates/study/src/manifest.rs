@@ -1,0 +1,165 @@
+//! `study.json`: what a folder's scenarios and methods mean, and what has been asked of them.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use indexmap::IndexSet;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use simnuts_store::{Frame, bad_input};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{Config, Study, config::Settings, registry::MethodEntry, tables};
+
+/// The version of the folder's layout, pieces included.
+pub(crate) const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub format: u32,
+    /// The version of the program that made the folder.
+    pub version: String,
+    /// The latest config, with its overrides.
+    pub config: Config,
+    pub is_calibration: bool,
+    pub axes: IndexSet<String>,
+    pub focus: IndexSet<String>,
+    pub methods: Vec<MethodEntry>,
+    pub parameter_lists: IndexSet<Vec<String>>,
+    /// In the order of their numbers.
+    pub scenarios: Vec<StoredScenario>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StoredScenario {
+    pub key: String,
+    pub settings: Settings,
+    /// By the name of the method.
+    pub plans: BTreeMap<String, Plan>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// Replicates 1 to this have been asked for.
+    pub replicates: u32,
+    /// The place of the method's parameters in `parameter_lists`.
+    pub parameters: usize,
+    /// Labels the stored fits. It covers all that they depend on, so a piece from another study is ignored.
+    pub series: u64,
+}
+
+fn refuse(what: &str, old: &Value, new: &Value) -> Result<()> {
+    if old != new {
+        let [old, new] =
+            [old, new].map(|value| if value.is_null() { "the default".into() } else { tables::describe(value) });
+        bad_input!(
+            "the folder holds a different study: {what} is {old} there and {new} here; nothing was changed, so use another --out"
+        );
+    }
+    Ok(())
+}
+
+fn differing<'a>(old: &'a Settings, new: &'a Settings) -> impl Iterator<Item = &'a String> {
+    old.keys().chain(new.keys()).unique().filter(|key| old.get(*key) != new.get(*key))
+}
+
+impl Manifest {
+    pub fn new(study: &Study) -> Self {
+        Self {
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            config: study.config.clone(),
+            is_calibration: study.is_calibration,
+            axes: IndexSet::new(),
+            focus: IndexSet::new(),
+            methods: Vec::new(),
+            parameter_lists: IndexSet::new(),
+            scenarios: Vec::new(),
+        }
+    }
+
+    /// Takes in what `study` adds, and returns the folder's place for each of its scenarios.
+    pub fn extend(&mut self, study: &Study) -> Result<Vec<usize>> {
+        let (old, new) = (&self.config, &study.config);
+        refuse("`generator`", &old.generator.clone().into(), &new.generator.clone().into())?;
+        refuse("`seed`", &old.seed.into(), &new.seed.into())?;
+        refuse("`level`", &old.level.into(), &new.level.into())?;
+        for method in &study.methods {
+            let Some(known) = self.methods.iter().find(|known| known.name == method.name) else {
+                self.methods.push(method.clone());
+                continue;
+            };
+            let kind = |entry: &MethodEntry| entry.method.as_deref().unwrap_or("added from a file").into();
+            refuse(&format!("the method named `{}`", method.name), &kind(known), &kind(method))?;
+            if let Some(key) = differing(&known.options, &method.options).next() {
+                let [old, new] = [known, method].map(|entry| entry.options.get(key).unwrap_or(&Value::Null));
+                refuse(&format!("`{key}` of the method `{}`", method.name), old, new)?;
+            }
+        }
+        let keys = study.scenarios.iter().map(|scenario| format!("{:032x}", scenario.key)).collect_vec();
+        self.check_dropped_scenarios(study, &keys.iter().collect())?;
+
+        let mut places: HashMap<String, usize> = self.scenarios.iter().map(|s| s.key.clone()).zip(0..).collect();
+        let place = |(key, scenario): (String, &crate::study::Scenario)| {
+            self.focus.extend(scenario.prepared.focus.iter().cloned());
+            *places.entry(key.clone()).or_insert_with(|| {
+                self.scenarios.push(StoredScenario {
+                    key,
+                    settings: scenario.prepared.settings.all.clone(),
+                    plans: BTreeMap::new(),
+                });
+                self.scenarios.len() - 1
+            })
+        };
+        let places = keys.into_iter().zip(&study.scenarios).map(place).collect();
+        self.axes.extend(study.config.axes());
+        self.config = study.config.clone();
+        Ok(places)
+    }
+
+    /// A config may leave out values of an axis: those scenarios stay in the folder. Any other
+    /// scenario that it lacks has had a setting changed.
+    fn check_dropped_scenarios(&self, study: &Study, keys: &HashSet<&String>) -> Result<()> {
+        let config_axes = study.config.axes();
+        let is_axis = |key: &String| self.axes.contains(key) && config_axes.contains(key);
+        let fixed = |all: &Settings| all.clone().into_iter().filter(|(key, _)| !is_axis(key)).collect::<Settings>();
+        let mut dropped = self.scenarios.iter().filter(|stored| !keys.contains(&stored.key)).peekable();
+        if dropped.peek().is_none() {
+            return Ok(());
+        }
+        let offered: IndexSet<Settings> = study.scenarios.iter().map(|s| fixed(&s.prepared.settings.all)).collect();
+        for old in dropped.map(|stored| fixed(&stored.settings)).filter(|old| !offered.contains(old)) {
+            let closest =
+                offered.iter().min_by_key(|new| differing(&old, new).count()).expect("a study has a scenario");
+            for (key, value) in &old {
+                refuse(&format!("`{key}`"), value, closest.get(key).unwrap_or(&Value::Null))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records that replicates 1 to `replicates` are wanted, and returns the series.
+    pub fn plan(
+        &mut self,
+        scenario: usize,
+        method: &MethodEntry,
+        parameters: &[String],
+        replicates: u32,
+    ) -> Result<u64> {
+        let stored = &mut self.scenarios[scenario];
+        let series = xxh3_64(&serde_json::to_vec(&(&stored.key, method, self.config.level, parameters))?);
+        let parameters = self.parameter_lists.insert_full(parameters.to_vec()).0;
+        let plan = stored.plans.entry(method.name.clone()).or_insert(Plan { replicates, parameters, series });
+        if plan.series != series {
+            bad_input!("the method `{}` has other parameters here than in the folder; give it a new name", method.name);
+        }
+        plan.replicates = plan.replicates.max(replicates);
+        Ok(series)
+    }
+
+    pub fn scenario_table(&self) -> Frame {
+        let settings = self.scenarios.iter().map(|scenario| &scenario.settings).collect_vec();
+        tables::scenarios(&self.axes.iter().cloned().collect_vec(), &settings)
+    }
+}

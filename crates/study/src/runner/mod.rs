@@ -1,0 +1,250 @@
+//! Works out what a job lacks, and has it computed.
+
+mod workers;
+
+use std::{
+    ops::Range,
+    str::FromStr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use itertools::Itertools;
+use simnuts_store::require;
+use workers::Task;
+pub use workers::{Interrupted, WORKER_THREAD};
+
+use crate::{
+    Build, Folder, Precision, Ranges, Study,
+    config::MAX_REPLICATES,
+    manifest::Manifest,
+    pieces::Batch,
+    precision::{CHECK_EVERY, FIRST_CHECK, Watch},
+};
+
+/// One of several processes that share a job.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    index: u64,
+    count: u64,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.split_once('/').map(|(number, count)| (number.trim().parse::<u32>(), count.trim().parse::<u32>())) {
+            Some((Ok(number), Ok(count))) if (1..=count).contains(&number) => {
+                Ok(Self { index: u64::from(number) - 1, count: count.into() })
+            }
+            _ => Err("write it as I/N, with I from 1 to N"),
+        }
+    }
+}
+
+impl Shard {
+    /// Its block of a scenario's replicates. The blocks rotate, so few replicates still spread evenly.
+    fn share(self, scenario: usize, replicates: u32) -> Range<u32> {
+        let block = (self.index + scenario as u64) % self.count;
+        let start = |block: u64| 1 + (block * u64::from(replicates) / self.count) as u32;
+        start(block)..start(block + 1)
+    }
+}
+
+/// The part of a study to run.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// Replaces the config's `replicates`, or its `max_replicates` with `until`.
+    pub replicates: Option<u32>,
+    /// The scenarios, by their numbers in the folder. All by default.
+    pub scenarios: Option<Ranges>,
+    /// The methods' names. All by default.
+    pub methods: Vec<String>,
+    /// This process's share.
+    pub shard: Option<Shard>,
+    /// Runs each scenario until it has this precision.
+    pub until: Option<Precision>,
+}
+
+/// Follows a running job, and can stop it.
+pub trait Monitor {
+    /// More fits have turned out to be needed.
+    fn add_work(&self, fits: u64);
+    /// Fits have been finished.
+    fn advance(&self, fits: u64);
+    /// Whether to save and leave.
+    fn should_stop(&self) -> bool;
+}
+
+/// What a job would cost.
+#[derive(Clone, Debug)]
+pub struct Forecast {
+    /// The scenarios, by their numbers in the folder.
+    pub scenarios: simnuts_store::Frame,
+    /// Fits still to be computed.
+    pub fits: u64,
+    /// Their time on one core.
+    pub seconds: f64,
+    /// The disk space that they will take, in the pieces and in `estimates.parquet`.
+    pub bytes: f64,
+}
+
+/// One scenario of a job.
+struct Assignment {
+    /// Its place in the study, and in the folder.
+    scenario: usize,
+    place: usize,
+    /// For each of the job's methods.
+    series: Vec<u64>,
+    /// The replicates that are this process's to compute.
+    replicates: Range<u32>,
+}
+
+impl Job {
+    /// The most replicates that a scenario gets.
+    pub fn cap(&self, study: &Study) -> u32 {
+        let configured = if self.until.is_some() { study.config.max_replicates } else { study.config.replicates };
+        self.replicates.unwrap_or(configured as u32)
+    }
+
+    /// Enters the whole job in the manifest, and returns this process's part.
+    fn assign(&self, study: &Study, manifest: &mut Manifest) -> Result<Vec<Assignment>> {
+        let (methods, cap) = (study.select_methods(&self.methods)?, self.cap(study));
+        require!((1..=MAX_REPLICATES).contains(&cap), "--replicates must be from 1 to the limit of {MAX_REPLICATES}");
+        let places = manifest.extend(study)?;
+        if let Some(wanted) = &self.scenarios {
+            let known: Ranges = places.iter().map(|&place| place as u32 + 1..place as u32 + 2).collect();
+            let unknown = wanted.numbers().find(|&number| !known.contains(number));
+            require!(unknown.is_none(), "there is no scenario {}: the config has {known}", unknown.unwrap_or(0));
+        }
+        let is_wanted = |&(_, place): &(usize, usize)| {
+            self.scenarios.as_ref().is_none_or(|wanted| wanted.contains(place as u32 + 1))
+        };
+        let replicates = if self.until.is_some() { FIRST_CHECK.min(cap) } else { cap };
+        let mut assignments = Vec::new();
+        for (turn, (scenario, place)) in places.into_iter().enumerate().filter(is_wanted).enumerate() {
+            let estimated = &study.scenarios[scenario].prepared.estimated;
+            let plan = |&method: &usize| manifest.plan(place, &study.methods[method], &estimated[method], replicates);
+            let series = methods.iter().map(plan).collect::<Result<_>>()?;
+            let replicates = match self.shard {
+                Some(shard) if self.until.is_none() => shard.share(place, replicates),
+                Some(shard) if turn as u64 % shard.count != shard.index => continue,
+                _ => 1..replicates + 1,
+            };
+            assignments.push(Assignment { scenario, place, series, replicates });
+        }
+        Ok(assignments)
+    }
+}
+
+impl Folder {
+    /// Checks a job against the folder and records it, without computing anything.
+    pub fn register(&mut self, study: &Study, job: &Job) -> Result<()> {
+        self.enter(study, job).map(drop)
+    }
+
+    fn enter(&mut self, study: &Study, job: &Job) -> Result<Vec<Assignment>> {
+        // A trial on a copy comes first, so that a refused job leaves no folder behind.
+        job.assign(study, &mut self.manifest.clone())?;
+        self.update(|manifest| job.assign(study, manifest))
+    }
+
+    /// Cuts what is missing into runs of replicates that lack the same methods.
+    fn tasks(&self, assignments: &[Assignment], methods: &[usize]) -> Vec<Task> {
+        let mut tasks = Vec::new();
+        for assignment in assignments {
+            let gaps = |&series: &u64| self.index.done(series).gaps(assignment.replicates.clone());
+            let missing = assignment.series.iter().map(gaps).collect_vec();
+            let edges = missing.iter().flat_map(Ranges::parts).flat_map(|part| [part.start, part.end]);
+            for (start, end) in edges.sorted().dedup().tuple_windows() {
+                let lacking = missing.iter().positions(|missing| missing.contains(start));
+                let methods: Arc<[_]> = lacking.map(|k| (methods[k], assignment.series[k])).collect();
+                if !methods.is_empty() {
+                    tasks.push(Task { scenario: assignment.scenario, replicates: start..end, methods });
+                }
+            }
+        }
+        tasks
+    }
+
+    /// Computes what `job` lacks. Returns the scenarios that reached the cap before their precision.
+    pub fn run(
+        &mut self,
+        study: &Arc<Study>,
+        job: &Job,
+        threads: usize,
+        build: Build,
+        monitor: &dyn Monitor,
+    ) -> Result<Ranges> {
+        let mut assignments = self.enter(study, job)?;
+        for path in std::mem::take(&mut self.index.damaged) {
+            // Another process may have moved it first.
+            std::fs::rename(&path, path.with_extension("damaged")).ok();
+        }
+        let methods = study.select_methods(&job.methods)?;
+        let mut crew = workers::Crew::new(threads, self.writer(Some(build)))?;
+        crew.compute(study, self.tasks(&assignments, &methods), &mut self.index, monitor)?;
+        let Some(goal) = job.until else { return Ok(Ranges::default()) };
+
+        let estimated =
+            |assignment: &Assignment, method: usize| &study.scenarios[assignment.scenario].prepared.estimated[method];
+        let watch =
+            |assignment: &Assignment| Watch::new(methods.iter().map(|&method| estimated(assignment, method).len()));
+        let mut watches = assignments.iter().map(watch).collect_vec();
+        let mut last = FIRST_CHECK.min(job.cap(study));
+        loop {
+            let mut open = Vec::new();
+            for (assignment, mut watch) in assignments.into_iter().zip(watches) {
+                if !watch.is_reached(self, &assignment.series, last, goal)? {
+                    open.push((assignment, watch));
+                }
+            }
+            (assignments, watches) = open.into_iter().unzip();
+            if assignments.is_empty() || last == job.cap(study) {
+                return Ok(assignments.iter().map(|open| open.place as u32 + 1..open.place as u32 + 2).collect());
+            }
+            last = (last + CHECK_EVERY).min(job.cap(study));
+            assignments.iter_mut().for_each(|assignment| assignment.replicates.end = last + 1);
+            self.update(|manifest| {
+                assignments.iter().cartesian_product(&methods).try_for_each(|(assignment, &method)| {
+                    manifest
+                        .plan(assignment.place, &study.methods[method], estimated(assignment, method), last)
+                        .map(drop)
+                })
+            })?;
+            crew.compute(study, self.tasks(&assignments, &methods), &mut self.index, monitor)?;
+        }
+    }
+
+    /// Estimates the cost of what `job` lacks from a few fits. Nothing is written.
+    pub fn forecast(&self, study: &Study, job: &Job) -> Result<Forecast> {
+        const TRIAL_TIME: Duration = Duration::from_secs(2);
+        const MOST_TRIALS: u32 = 200;
+        let mut manifest = self.manifest.clone();
+        let assignments = job.assign(study, &mut manifest)?;
+        let tasks = self.tasks(&assignments, &study.select_methods(&job.methods)?);
+        let totals = tasks.iter().scan(0, |total, task| {
+            *total += task.fits();
+            Some(*total)
+        });
+        let totals = totals.collect_vec();
+        let fits = totals.last().copied().unwrap_or(0);
+        let (began, mut trials, mut seconds, mut bytes) = (Instant::now(), 0, 0.0, 0.0);
+        while fits > 0 && trials < MOST_TRIALS && began.elapsed() < TRIAL_TIME {
+            // Golden-ratio steps spread any number of trials evenly over the fits.
+            let target = ((0.5 + f64::from(trials) * std::f64::consts::GOLDEN_RATIO).fract() * fits as f64) as u64;
+            let task = &tasks[totals.partition_point(|&total| total <= target)];
+            trials += 1;
+            let (started, mut batch) = (Instant::now(), Batch::starting(0, 0));
+            let replicate = study.replicate(task.scenario, trials);
+            task.methods.iter().for_each(|&(method, _)| batch.push(&replicate.fit(method, false).0));
+            seconds += started.elapsed().as_secs_f64() / task.methods.len() as f64;
+            bytes += batch.bytes.len() as f64 / task.methods.len() as f64;
+        }
+        let scale = fits as f64 / f64::from(trials.max(1));
+        let scenarios = manifest.scenario_table().take(assignments.iter().map(|assignment| assignment.place));
+        // Parquet takes about two thirds of the space of the pieces.
+        Ok(Forecast { scenarios, fits, seconds: seconds * scale, bytes: bytes * scale * 5.0 / 3.0 })
+    }
+}
