@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `simnuts` program.
+
+fn main() -> std::process::ExitCode {
+    simnuts::main(simnuts::methods::registry())
+}

@@ -65,6 +65,21 @@ const EXP_SERIES: [f64; 12] = {
     series
 };
 
+const LN_SERIES: [f64; 10] =
+    [2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0, 2.0 / 11.0, 2.0 / 13.0, 2.0 / 15.0, 2.0 / 17.0, 2.0 / 19.0];
+
+/// A polynomial with an even number of terms. Taking them in pairs halves the chain of dependent operations.
+#[inline(always)]
+pub(crate) fn polynomial<T: Real>(coefficients: &[f64], x: T) -> T {
+    let (pairs, square) = (coefficients.as_chunks::<2>().0, x * x);
+    let mut sum = T::zero();
+    for k in (0..pairs.len()).rev() {
+        let pair = x.mul_add(T::splat(pairs[k][1]), T::splat(pairs[k][0]));
+        sum = if k + 1 == pairs.len() { pair } else { sum.mul_add(square, pair) };
+    }
+    sum
+}
+
 impl<S: Isa, E: Element> Lanes<S, E> {
     /// Splits `exp(self)` into `power * (1 + excess)`, where `power` is a power of two.
     #[inline(always)]
@@ -75,10 +90,7 @@ impl<S: Isa, E: Element> Lanes<S, E> {
         let rounded = x.mul_add(Self::splat(LOG2_E), rounder);
         let exponent = rounded - rounder;
         let rest = exponent.mul_add(Self::splat(-LN_2_LOW), exponent.mul_add(Self::splat(-LN_2_HIGH), x));
-        let mut series = Self::splat(EXP_SERIES[E::TERMS.0 - 1]);
-        for k in (0..E::TERMS.0 - 1).rev() {
-            series = series.mul_add(rest, Self::splat(EXP_SERIES[k]));
-        }
+        let series = polynomial(&EXP_SERIES[..E::TERMS.0], rest);
         (Self(SimdFloat::from_bits(rounded.0.to_bits() << E::FRACTION)), series * rest)
     }
 
@@ -93,11 +105,7 @@ impl<S: Isa, E: Element> Lanes<S, E> {
         let exponent = Self(SimdFloat::from_bits(biased | integers.0.to_bits())) - (integers + E::BIAS);
         // ln f = 2 artanh((f − 1) / (f + 1))
         let ratio = (fraction - one) / (fraction + one);
-        let square = ratio * ratio;
-        let mut series = Self::splat(2.0 / (2 * E::TERMS.1 - 1) as f64);
-        for k in (0..E::TERMS.1 - 1).rev() {
-            series = series.mul_add(square, Self::splat(2.0 / (2 * k + 1) as f64));
-        }
+        let series = polynomial(&LN_SERIES[..E::TERMS.1], ratio * ratio);
         let logarithm = exponent.mul_add(Self::splat(LN_2), series * ratio);
         Self::splat(0.0).if_below(self, logarithm, Self::splat(f64::NAN))
     }

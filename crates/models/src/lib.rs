@@ -1,1 +1,27 @@
-//! The log-densities and data generators of simnuts
+//! Log-densities and the generators of their data.
+//!
+//! Each formula is written once, generic over num-dual's numbers, and serves for values,
+//! derivatives and simulation. The duals sit on the few inputs of one term, and the linear part of
+//! a gradient is assembled around them.
+
+pub mod design;
+pub mod draw;
+pub mod fanova;
+pub mod feno;
+pub mod formula;
+pub mod prior;
+pub mod regression;
+pub mod trial;
+pub mod variable;
+
+use num_dual::DualNum;
+
+/// A plain number, SIMD lanes, or a dual number over either.
+pub trait Number: DualNum<Primitive = f64> + Copy {}
+
+impl<D: DualNum<Primitive = f64> + Copy> Number for D {}
+
+/// ln(1 + eˣ) for one number.
+pub fn softplus<D: Number>(x: D) -> D {
+    if x.re() > 0.0 { x + (-x).exp().ln_1p() } else { x.exp().ln_1p() }
+}

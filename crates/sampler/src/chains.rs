@@ -28,12 +28,15 @@ pub(crate) trait Kernel: Sync {
 /// New draws for each of a thread's chains, and the evaluations spent.
 type Batch = Result<Vec<(usize, Draws, u64)>, Error>;
 
+/// A chain that has started, and the stream for what its reports draw.
+type Running<'a> = (Box<dyn Transition + 'a>, Random);
+
 /// The chains of one thread.
 struct Crew<'a> {
     density: &'a dyn LogDensity,
     kernel: &'a dyn Kernel,
     seed: u64,
-    chains: Vec<(usize, Option<Box<dyn Transition + 'a>>)>,
+    chains: Vec<(usize, Option<Running<'a>>)>,
 }
 
 impl Crew<'_> {
@@ -42,21 +45,22 @@ impl Crew<'_> {
         let mut batch = Vec::new();
         for (chain, slot) in &mut self.chains {
             let mut evaluations = 0;
-            let transition = match slot {
-                Some(transition) => transition,
+            let (transition, rng) = match slot {
+                Some(running) => running,
                 None => {
                     let mut seeds = Random::seed_from_u64(self.seed);
-                    let rng = std::iter::repeat_with(|| Random::from_rng(&mut seeds)).nth(*chain);
-                    let started = self.kernel.start(self.density, *chain, rng.expect("endless"))?;
+                    let mut streams = std::iter::repeat_with(|| Random::from_rng(&mut seeds)).skip(2 * *chain);
+                    let [moves, reports] = [(); 2].map(|()| streams.next().expect("endless"));
+                    let started = self.kernel.start(self.density, *chain, moves)?;
                     evaluations += started.1;
-                    slot.insert(started.0)
+                    slot.insert((started.0, reports))
                 }
             };
             let mut draws = Draws::default();
             for _ in 0..count {
                 let step = transition.step(&mut position)?;
                 evaluations += u64::from(step.evaluations);
-                self.density.report(&position, &mut draws.reported);
+                self.density.report_drawing(&position, rng, &mut draws.reported);
                 draws.positions.extend(&position[..self.density.kept()]);
                 draws.steps.push(step);
             }

@@ -26,6 +26,11 @@ pub trait LogDensity: Sync {
         reported.extend(x);
     }
 
+    /// As [`LogDensity::report`], for a model that also draws parameters it has integrated out.
+    fn report_drawing(&self, x: &[f64], _rng: &mut Random, reported: &mut Vec<f64>) {
+        self.report(x, reported);
+    }
+
     /// A random starting point.
     fn start(&self, rng: &mut Random) -> Vec<f64> {
         (0..self.dim()).map(|_| rng.random_range(-2.0..2.0)).collect()
@@ -34,6 +39,11 @@ pub trait LogDensity: Sync {
     /// How many leading coordinates of each draw are kept beside the reported parameters.
     fn kept(&self) -> usize {
         self.dim()
+    }
+
+    /// Why the posterior is of no use if it reaches the kept coordinates `x`. Sampling stops once it does.
+    fn objection(&self, _x: &[f64]) -> Option<&'static str> {
+        None
     }
 
     /// Roughly the arithmetic operations in one gradient. A costly one may be replaced, along

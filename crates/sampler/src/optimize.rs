@@ -141,9 +141,17 @@ pub fn probe_scales(density: &dyn LogDensity, x: &[f64]) -> Whitening {
 
 /// The distinct modes reached from `starts` that hold a noticeable mass, the heaviest first.
 pub fn find_modes(density: &dyn LogDensity, starts: &[Vec<f64>]) -> Result<Vec<Mode>, Error> {
+    find_more_modes(density, Vec::new(), starts)
+}
+
+/// As [`find_modes`], with some `modes` known already.
+pub fn find_more_modes(
+    density: &dyn LogDensity,
+    mut modes: Vec<Mode>,
+    starts: &[Vec<f64>],
+) -> Result<Vec<Mode>, Error> {
     const NEGLIGIBLE_LOG_MASS: f64 = 10.0;
     let limits = Limits { iterations: 200 + 5 * density.dim(), tolerance: 1e-3, reach: f64::INFINITY };
-    let mut modes: Vec<Mode> = Vec::new();
     let is_known = |modes: &[Mode], found: &Mode| {
         modes.iter().any(|mode| mode.normal.whiten(found.normal.centre.as_slice()).norm() < 2.0)
     };

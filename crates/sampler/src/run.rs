@@ -49,6 +49,8 @@ pub struct Run {
     pub evaluations: u64,
     /// Why the run has not converged, if it has not.
     pub problem: Option<String>,
+    /// Whether that is the model's own [objection](LogDensity::objection), which no sampler can overcome.
+    pub is_futile: bool,
 }
 
 impl Run {
@@ -78,11 +80,20 @@ impl Run {
 
     /// The kept coordinates of `count` evenly spaced draws.
     pub fn thinned_positions(&self, count: usize) -> impl Iterator<Item = &[f64]> {
+        self.thinned(count, |chain| &chain.positions)
+    }
+
+    /// The reported parameters of the same draws.
+    pub fn thinned_reports(&self, count: usize) -> impl Iterator<Item = &[f64]> {
+        self.thinned(count, |chain| &chain.reported)
+    }
+
+    fn thinned(&self, count: usize, part: fn(&Draws) -> &[f64]) -> impl Iterator<Item = &[f64]> {
         let length = self.chains[0].steps.len();
-        let kept = self.chains[0].positions.len() / length;
+        let width = part(&self.chains[0]).len() / length;
         (0..count).map(move |k| {
             let draw = (2 * k + 1) * self.draw_count() / (2 * count);
-            &self.chains[draw / length].positions[draw % length * kept..][..kept]
+            &part(&self.chains[draw / length])[draw % length * width..][..width]
         })
     }
 
@@ -95,6 +106,11 @@ impl Run {
     /// The largest R-hat, taking an undefined one as infinite.
     pub fn max_rhat(&self) -> f64 {
         self.summaries.iter().map(|summary| summary.rhat.min(f64::INFINITY)).fold(0.0, f64::max)
+    }
+
+    /// Whether no further attempt is called for.
+    pub fn is_settled(&self) -> bool {
+        self.problem.is_none() || self.is_futile
     }
 
     /// Whether too many draws are divergent.
@@ -147,6 +163,7 @@ pub(crate) fn run_until_converged(
         chains: vec![Draws::default(); CHAINS],
         evaluations: 0,
         problem: None,
+        is_futile: false,
     };
     with_chains(density, kernel, settings, |extend| {
         // A short first batch finds divergences before much is spent.
@@ -155,14 +172,19 @@ pub(crate) fn run_until_converged(
             let more = (wanted - run.draw_count()).div_ceil(2 * CHAINS) * 2;
             run.evaluations += extend(more, &mut run.chains)?;
             run.summarize(settings.level);
-            run.problem = run.judge(target);
+            let objection = run
+                .thinned_positions(run.draw_count())
+                .filter_map(|x| density.objection(x))
+                .nth(run.draw_count() / 1000);
+            (run.problem, run.is_futile) =
+                (objection.map(String::from).or_else(|| run.judge(target)), objection.is_some());
             let draws = run.draw_count() as f64;
             let divergences = run.divergences() as f64;
             let for_ess = draws * target as f64 / run.min_ess();
             let keeps_diverging = divergences > 2.0 + 1.5 * MAX_DIVERGENT_SHARE * draws;
             let gives_up = |limit: usize| keeps_diverging || draws > limit as f64 / 4.0 && for_ess > limit as f64;
             let beyond_repair = divergences > MAX_DIVERGENT_SHARE * settings.max_draws() as f64 && for_ess <= draws;
-            if run.problem.is_none()
+            if run.is_settled()
                 || run.draw_count() >= settings.max_draws()
                 || beyond_repair
                 || patience.is_some_and(gives_up)

@@ -49,6 +49,9 @@ impl<'a> Attempts<'a> {
         let sampler = self.settings.sampler;
         match sampler {
             Sampler::Auto if self.density.dim() > MAX_DENSE_DIM => return self.nuts(Sampler::Nuts, None, 0),
+            Sampler::WhitenedHmc | Sampler::WhitenedNuts if self.density.dim() > MAX_DENSE_DIM => {
+                return Err(Error::Stopped(format!("whitening takes at most {MAX_DENSE_DIM} dimensions; use nuts")));
+            }
             Sampler::Auto | Sampler::WhitenedHmc | Sampler::WhitenedNuts => {}
             _ => return self.nuts(sampler, None, 0),
         }
@@ -67,7 +70,7 @@ impl<'a> Attempts<'a> {
         {
             // Exact gradients take over if the expansion needs many draws.
             let run = self.run(&cubic, Some(4 * ess + 2000))?;
-            if run.problem.is_none() {
+            if run.is_settled() {
                 return Ok(run);
             }
         }
@@ -76,10 +79,7 @@ impl<'a> Attempts<'a> {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
             Sampler::Auto if hmc.trajectory.steps() < MAX_STEPS / 4.0 => {
                 let run = self.hmc(hmc.clone(), true)?;
-                match run.problem {
-                    None => Ok(run),
-                    Some(_) => self.nuts(Sampler::WhitenedNuts, Some(&hmc), 1),
-                }
+                if run.is_settled() { Ok(run) } else { self.nuts(Sampler::WhitenedNuts, Some(&hmc), 1) }
             }
             _ => self.nuts(Sampler::WhitenedNuts, Some(&hmc), 0),
         }
@@ -110,7 +110,7 @@ impl<'a> Attempts<'a> {
         let last = if may_retry { levels.len() - 1 } else { 0 };
         for &level in &levels[..last] {
             let run = attempt(self, level, false)?;
-            if !run.diverges() {
+            if run.is_settled() || !run.diverges() {
                 return Ok(run);
             }
         }

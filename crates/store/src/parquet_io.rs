@@ -135,6 +135,20 @@ impl Frame {
         Ok(whole)
     }
 
+    /// Reads only the notes of a Parquet file.
+    pub fn read_notes(path: &Path) -> Result<Self> {
+        let mut notes = Self::default();
+        Self::read_batches(
+            path,
+            |_| false,
+            |batch| {
+                notes.notes.extend(batch.notes);
+                Ok(())
+            },
+        )?;
+        Ok(notes)
+    }
+
     /// Reads the columns that `wanted` accepts, a batch at a time. The first batch has the notes and no rows.
     pub fn read_batches(
         path: &Path,

@@ -1,6 +1,6 @@
 //! `--until-mcse`: when a scenario has enough replicates.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use anyhow::Result;
 use simnuts_store::did_you_mean;
@@ -32,6 +32,15 @@ impl FromStr for Precision {
             .filter(|&mcse: &f64| mcse > 0.0)
             .ok_or(format!("`{value}` is not a positive number"))?;
         Ok(Self { measure, mcse })
+    }
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        Measure::ALL
+            .iter()
+            .filter(|known| known.0 == self.measure)
+            .try_for_each(|(_, name)| write!(f, "{name}={}", self.mcse))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     config::Settings,
     outcome::contained,
     registry::{MethodEntry, Prepared},
-    tables::{self, RESERVED_COLUMNS},
+    tables::RESERVED_COLUMNS,
 };
 
 pub(crate) struct Scenario {
@@ -107,9 +107,9 @@ impl Study {
             .collect())
     }
 
-    /// A row for each scenario, with the settings that the grid varies.
-    pub fn scenario_table(&self) -> Frame {
-        tables::scenarios(&self.config.axes(), &self.scenarios.iter().map(|s| &s.prepared.settings.all).collect_vec())
+    /// The first scenario's parameters of main interest.
+    pub fn focus(&self) -> &[String] {
+        &self.scenarios[0].prepared.focus
     }
 
     /// Simulates one data set. `scenario` counts from 0 and `replicate` from 1.

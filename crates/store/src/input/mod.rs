@@ -5,7 +5,7 @@ mod formats;
 mod header;
 mod numbers;
 
-use std::{fmt::Display, path::PathBuf};
+use std::{fmt::Display, hash::Hash, path::PathBuf};
 
 use anyhow::Result;
 pub use cells::Cells;
@@ -90,6 +90,16 @@ impl Table {
     /// The file's name, for messages.
     pub fn file(&self) -> &str {
         &self.file
+    }
+
+    /// A hash of the names and the cells.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        self.names
+            .iter()
+            .zip(&self.columns)
+            .for_each(|(name, column)| (name, &column.text, &column.ends).hash(&mut hasher));
+        hasher.digest()
     }
 
     /// The number of rows.

@@ -139,14 +139,19 @@ impl Job {
 }
 
 impl Folder {
-    /// Checks a job against the folder and records it, without computing anything.
+    /// Refuses a job that does not fit the folder. Nothing is written.
+    pub fn check(&self, study: &Study, job: &Job) -> Result<()> {
+        job.assign(study, &mut self.manifest.clone()).map(drop)
+    }
+
+    /// Records a job without computing anything.
     pub fn register(&mut self, study: &Study, job: &Job) -> Result<()> {
         self.enter(study, job).map(drop)
     }
 
     fn enter(&mut self, study: &Study, job: &Job) -> Result<Vec<Assignment>> {
-        // A trial on a copy comes first, so that a refused job leaves no folder behind.
-        job.assign(study, &mut self.manifest.clone())?;
+        // Checked first, so that a refused job leaves no folder behind.
+        self.check(study, job)?;
         self.update(|manifest| job.assign(study, manifest))
     }
 

@@ -1,0 +1,146 @@
+//! The targets that a config can name.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use itertools::Itertools;
+use rand::SeedableRng;
+use simnuts_methods::{Sampling, feno::with_forms};
+use simnuts_models::{
+    feno::{FenoPriors, FenoScenario, Truncation, hierarchical::Model},
+    formula::Formula,
+    prior::Priors,
+    regression::{self, Family, RegressionPosterior, RegressionPriors},
+};
+use simnuts_sampler::{LogDensity, Random, Settings, sample};
+use simnuts_store::{Frame, InputError, Source, Table, did_you_mean, require};
+use simnuts_study::Generator;
+
+use crate::{Config, Known, exact, measure, posteriordb};
+
+type Exact = fn() -> exact::Target;
+
+const EXACT: [(&str, Exact); 4] = [
+    ("gaussian", exact::gaussian),
+    ("funnel", exact::funnel),
+    ("banana", exact::banana),
+    ("heavy_tail", exact::heavy_tail),
+];
+const U_HB: [&str; 2] = ["u_hb_marginal", "u_hb_joint"];
+/// The trial's regressions, each named after its outcome.
+const TRIAL: [(&str, Family); 3] =
+    [("co2_peak", Family::Student), ("comfort", Family::Ordinal), ("minor_event", Family::Logistic)];
+
+type Visit<'a> = &'a mut dyn FnMut(&dyn LogDensity, &[Known]) -> Result<()>;
+
+fn folder<'a>(path: &'a Option<PathBuf>, key: &str, target: &str) -> Result<&'a Path> {
+    Ok(path
+        .as_deref()
+        .ok_or_else(|| InputError(format!("the target `{target}` needs `{key}`, the folder with its data")))?)
+}
+
+fn read_table(path: PathBuf) -> Result<Table> {
+    Table::read(&Source { path, sheet: None }, &["parameter", "id"])
+}
+
+/// The answers in `rows` of a table, from columns for the mean, the sd and the error of each.
+fn read_known(table: &Table, columns: [&str; 4], rows: impl Iterator<Item = usize>) -> Result<Vec<Known>> {
+    let names = table.column("parameter")?;
+    let numbers = columns.iter().map(|name| table.column(name)?.numbers()).collect::<Result<Vec<_>>>()?;
+    let known = |row: usize| Known {
+        parameter: names.get(row).unwrap_or_default().into(),
+        moments: [numbers[0][row], numbers[1][row]],
+        errors: [numbers[2][row], numbers[3][row]],
+    };
+    Ok(rows.map(known).collect())
+}
+
+fn trial_regression(folder: &Path, outcome: &str, family: Family, visit: Visit) -> Result<()> {
+    let smooth = if family == Family::Student { "+ s(co2_baseline, k=20)" } else { "" };
+    let formula = Formula::parse(&format!("{outcome} ~ hfno + osa + crt {smooth}"))?;
+    let (model, _) = regression::read(&read_table(folder.join("patients.csv"))?, &formula, family, &[], &[])?;
+    let mean = model.outcome.iter().sum::<f64>() / model.outcome.len() as f64;
+    let priors = match family {
+        Family::Student => format!(
+            "coefficients=normal(0,25) intercept=normal({mean},25) sigma=student_t(3,0,10) smooth_sd=student_t(3,0,10)"
+        ),
+        Family::Logistic => "coefficients=normal(0,10) intercept=student_t(3,0,10)".into(),
+        _ => "coefficients=normal(0,10) intercept=normal(0,10)".into(),
+    };
+    let priors = RegressionPriors::parse(&priors.split(' ').map(String::from).collect_vec())?;
+    let expected = read_table(folder.join("expected.csv"))?;
+    let outcomes = expected.column("outcome")?;
+    // The file has no error for the sd. That of the mean stands in, and is the larger for a normal posterior.
+    let rows = (0..expected.rows()).filter(|&row| outcomes.get(row) == Some(outcome));
+    visit(
+        &RegressionPosterior::new(&model, &priors)?,
+        &read_known(&expected, ["estimate", "std_error", "mcse", "mcse"], rows)?,
+    )
+}
+
+/// A replicate of the paper's study. Its reference is a long run of the marginal form.
+fn u_hb(is_joint: bool, visit: Visit) -> Result<()> {
+    let (data, _) = FenoScenario::new(1000, 0.1).generate(&mut Random::seed_from_u64(1));
+    let priors = &FenoPriors::parse(&["paper".into()])?;
+    let model =
+        Model { data: &data, design: &data.design, priors, truncation: Truncation::Joint, with_averages: false };
+    with_forms(model, |marginal, joint| {
+        let long = sample(marginal, &Settings { ess: 20_000, seed: 0, ..Settings::default() })?;
+        visit(if is_joint { joint } else { marginal }, &Known::from_run(&long))
+    })
+}
+
+fn with_target(name: &str, config: &Config, visit: Visit) -> Result<()> {
+    if let Some((_, build)) = EXACT.iter().find(|target| target.0 == name) {
+        let (density, reference) = build();
+        visit(&*density, &reference)
+    } else if let Some((_, load)) = posteriordb::TARGETS.iter().find(|target| target.0 == name) {
+        let folder = folder(&config.posteriordb, "posteriordb", name)?;
+        let table = read_table(folder.join(format!("{name}.reference.csv")))?;
+        let reference = read_known(&table, ["mean", "sd", "mcse_mean", "mcse_sd"], 0..table.rows())?;
+        visit(&*load(&folder.join(format!("{name}.data.json")))?, &reference)
+    } else if let Some(&(_, family)) = TRIAL.iter().find(|target| target.0 == name) {
+        trial_regression(folder(&config.trial, "trial", name)?, name, family, visit)
+    } else {
+        u_hb(name == U_HB[1], visit)
+    }
+}
+
+impl Config {
+    /// The names of the targets. It checks the config, and reads any data.
+    pub fn checked_targets(&self) -> Result<Vec<&str>> {
+        require!((1..=1000).contains(&self.repeats), "`repeats` must be from 1 to the limit of 1000");
+        require!(
+            !self.samplers.is_empty() && self.targets.as_ref().is_none_or(|names| !names.is_empty()),
+            "`samplers` and `targets` cannot be empty"
+        );
+        Sampling { ess: self.ess, ..Sampling::default() }.check()?;
+        let (exact, outside, trial) =
+            (EXACT.map(|target| target.0), posteriordb::TARGETS.map(|target| target.0), TRIAL.map(|target| target.0));
+        let known = [&exact[..], &outside, &trial, &U_HB].concat();
+        let available = exact
+            .into_iter()
+            .chain(self.posteriordb.iter().flat_map(|_| outside))
+            .chain(self.trial.iter().flat_map(|_| trial));
+        let names = self
+            .targets
+            .as_ref()
+            .map_or_else(|| available.collect_vec(), |names| names.iter().map(String::as_str).unique().collect());
+        for name in names.iter().filter(|name| !U_HB.contains(name)) {
+            require!(known.contains(name), "unknown target `{name}`; {}", did_you_mean(name, &known));
+            with_target(name, self, &mut |_, _| Ok(()))?;
+        }
+        Ok(names)
+    }
+}
+
+/// The table of `bench.parquet`. `progress` hears of each finished run.
+pub fn run(config: &Config, progress: &dyn Fn()) -> Result<Frame> {
+    let mut table = Frame::default();
+    for name in config.checked_targets()? {
+        with_target(name, config, &mut |density, reference| {
+            table.append(measure(name, density, reference, config, progress)?)
+        })?;
+    }
+    Ok(table)
+}

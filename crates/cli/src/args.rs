@@ -1,0 +1,83 @@
+//! The commands. Each one's arguments stand beside its code.
+
+use std::path::PathBuf;
+
+use clap::{
+    Parser, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+
+use crate::{bench, fit, init, inspect, replay, run, simulate, submit};
+
+/// Fast Bayesian fits and simulation studies.
+#[derive(Parser)]
+#[command(
+    name = "simnuts",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  simnuts init study.toml && simnuts run study.toml --out results
+  simnuts fit feno data.xlsx --covariates age,sex --out fit
+
+Exit status: 0 done; 2 bad usage or input; 3 a fit was written but did not converge; 1 anything else."
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Threads to use [default: the cores available, or allocated by Slurm]
+    #[arg(long, global = true, value_name = "T", value_parser = clap::value_parser!(u16).range(1..=4096), help_heading = "Global options")]
+    pub threads: Option<u16>,
+    /// Print only tables, warnings and errors
+    #[arg(long, short, global = true, help_heading = "Global options")]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a simulation study, or whatever its folder still lacks
+    Run(run::Args),
+    /// Show what a study has done, lacks and failed at
+    #[command(after_help = "Example:\n  simnuts status results")]
+    Status {
+        /// The study's folder
+        dir: PathBuf,
+    },
+    /// Gather a study's finished fits into Parquet files and a report
+    Summarize(inspect::SummarizeArgs),
+    /// Write DIR/report.html for a study, a fit or a benchmark
+    #[command(after_help = "Example:\n  simnuts report results")]
+    Report {
+        /// The folder with the Parquet files
+        dir: PathBuf,
+    },
+    /// Refit one replicate exactly, and keep its data and draws
+    Replay(replay::Args),
+    /// Send a study to Slurm as a job array, followed by a job that summarizes
+    Submit(submit::Args),
+    /// Write a study's simulated data sets to a file
+    Simulate(simulate::Args),
+    /// Fit a model to your own data
+    #[command(subcommand)]
+    Fit(fit::Model),
+    /// Compare samplers for speed and accuracy
+    Bench(bench::Args),
+    /// Write a commented config to start from
+    Init(init::Args),
+    /// Print a script of completions for your shell
+    #[command(after_help = "Example:\n  simnuts completions bash > ~/.local/share/bash-completion/completions/simnuts")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// A parser for one of a few named values, which help and completions then list.
+pub(crate) fn one_of<T: Clone + Send + Sync + 'static>(
+    choices: impl IntoIterator<Item = (&'static str, T)>,
+) -> impl TypedValueParser<Value = T> {
+    let choices: Vec<_> = choices.into_iter().collect();
+    PossibleValuesParser::new(choices.iter().map(|choice| choice.0)).map(move |name| {
+        choices.iter().find(|choice| choice.0.eq_ignore_ascii_case(&name)).expect("clap has checked the name").1.clone()
+    })
+}

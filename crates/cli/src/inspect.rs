@@ -1,0 +1,152 @@
+//! `status`, `summarize` and `report`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use indicatif::HumanCount;
+use itertools::Itertools;
+use simnuts_report::tables::{self, TextTable};
+use simnuts_store::{Frame, Source, lock_folder, write_atomically};
+use simnuts_study::{Build, Folder, Ranges, Registry};
+
+use crate::terminal;
+
+const MOST_GAPS_LISTED: usize = 100;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  simnuts summarize results --csv\n  simnuts summarize results --add from-r.parquet"
+)]
+pub(crate) struct SummarizeArgs {
+    /// The study's folder, which may be in use
+    dir: PathBuf,
+    /// Keep estimates made by another program as a further method; the layout is that of estimates.parquet
+    #[arg(long, value_name = "FILE")]
+    add: Vec<PathBuf>,
+    /// Also write summary.csv
+    #[arg(long)]
+    csv: bool,
+}
+
+pub(crate) fn warn_of_damage(folder: &Folder, consequence: &str) {
+    for path in folder.damaged() {
+        terminal::warn(format_args!("warning: {} is damaged; {consequence}", path.display()));
+    }
+}
+
+/// A sentence if the builds differ.
+pub(crate) fn mixture<'a>(builds: impl Iterator<Item = &'a Build>) -> Option<String> {
+    let builds = builds.sorted().dedup().collect_vec();
+    (builds.len() > 1).then(|| {
+        format!(
+            "There is a mixture of builds: {}. Their data agree, but their draws may not.",
+            builds.iter().join("; ")
+        )
+    })
+}
+
+fn open(dir: &Path) -> Result<Folder> {
+    let folder = Folder::open(dir)?;
+    warn_of_damage(&folder, "its fits count as missing until the study is run again");
+    Ok(folder)
+}
+
+pub(crate) fn status(dir: &Path) -> Result<()> {
+    let folder = open(dir)?;
+    let progress = folder.progress().collect_vec();
+    let mut totals = TextTable::new("Fits", ["method", "done", "missing"], 1);
+    for (method, own) in progress.iter().into_group_map_by(|own| &own.method).into_iter().sorted_by_key(|group| group.0)
+    {
+        let [done, missing] =
+            [own.iter().map(|own| own.done).sum::<u64>(), own.iter().map(|own| own.missing.count()).sum()];
+        totals.rows.push(vec![method.clone(), done.to_string(), missing.to_string()]);
+    }
+    terminal::table(&totals)?;
+
+    // Scenarios with the same gaps share a row.
+    let lacking = progress
+        .iter()
+        .filter(|own| own.missing.count() > 0)
+        .into_group_map_by(|own| (own.scenario, own.missing.to_string()));
+    let gaps = lacking.into_iter().map(|((scenario, missing), own)| {
+        ((missing, own.iter().map(|own| &own.method).join(",")), scenario..scenario + 1)
+    });
+    let gaps = gaps
+        .into_group_map()
+        .into_iter()
+        .map(|((missing, methods), scenarios)| (Ranges::from_iter(scenarios), missing, methods));
+    let gaps = gaps.sorted_by_key(|gap| (gap.0.numbers().next(), gap.2.clone())).collect_vec();
+    let mut missing = TextTable::new("Missing", ["scenarios", "replicates", "methods"], 3);
+    missing.rows = gaps
+        .iter()
+        .take(MOST_GAPS_LISTED)
+        .map(|(scenarios, gap, methods)| vec![scenarios.to_string(), gap.clone(), methods.clone()])
+        .collect();
+    missing.rows.extend((gaps.len() > MOST_GAPS_LISTED).then(|| vec!["…".into()]));
+    terminal::table(&missing)?;
+    terminal::table(&tables::failures(&folder.outcomes()?)?)?;
+
+    let mut lines = vec![
+        if gaps.is_empty() {
+            "Everything asked for is done."
+        } else {
+            "The same `run` or `submit` command fills the gaps."
+        }
+        .to_owned(),
+    ];
+    lines.extend(
+        (folder.unplanned().count() > 0).then(|| format!("Scenarios {} have not been asked for.", folder.unplanned())),
+    );
+    lines.extend(mixture(folder.builds()).or(folder.builds().next().map(|build| format!("Computed by {build}."))));
+    terminal::print(lines.join("\n"))
+}
+
+/// Writes the tables and the report, and prints the short versions.
+pub(crate) fn gather(folder: &mut Folder, dir: &Path) -> Result<()> {
+    folder.summarize()?;
+    let summary = tables::read_summary(dir)?;
+    terminal::table(&if summary.note("kind") == "calibration" {
+        tables::calibration_verdict(&summary)?.0
+    } else {
+        tables::performance(&summary)?
+    })?;
+    terminal::table(&tables::failures(&Frame::read(&dir.join("outcomes.parquet"))?)?)?;
+    let missing: u64 = folder.progress().map(|own| own.missing.count()).sum();
+    if missing > 0 {
+        terminal::warn(format_args!(
+            "warning: {} fits are not done yet; `simnuts status` lists them",
+            HumanCount(missing)
+        ));
+    }
+    report(dir)
+}
+
+pub(crate) fn summarize(args: &SummarizeArgs, registry: &Registry) -> Result<()> {
+    let mut folder = open(&args.dir)?;
+    for path in &args.add {
+        let fits = folder.add_outside(&Source { path: path.clone(), sheet: None }, registry)?;
+        terminal::note(format_args!("Added {fits} fits from {}.", path.display()));
+    }
+    gather(&mut folder, &args.dir)?;
+    if args.csv {
+        let (path, _lock) = (args.dir.join("summary.csv"), lock_folder(&args.dir)?);
+        let mut is_first = true;
+        write_atomically(&path, |file| {
+            Frame::read_batches(
+                &args.dir.join("summary.parquet"),
+                |_| true,
+                |batch| batch.write_csv_rows(&mut *file, std::mem::take(&mut is_first)),
+            )
+        })?;
+        terminal::note(format_args!("Wrote {}.", path.display()));
+    }
+    Ok(())
+}
+
+pub(crate) fn report(dir: &Path) -> Result<()> {
+    if Folder::exists(dir) && !dir.join("summary.parquet").exists() {
+        open(dir)?.summarize()?;
+    }
+    terminal::note(format_args!("The report is {}.", simnuts_report::write(dir)?.display()));
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! `run`.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Instant,
+};
+
+use anyhow::{Context, Result};
+use indicatif::{HumanBytes, HumanCount, ProgressBar};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use simnuts_report::tables::{TextTable, duration};
+use simnuts_study::{Config, Folder, Job, Monitor, Precision, Ranges, Registry, Shard, Study};
+
+use crate::{inspect, terminal, this_build};
+
+const MOST_SCENARIOS_LISTED: usize = 200;
+
+/// The arguments that say what to compute, which `submit` shares.
+#[derive(clap::Args)]
+pub(crate) struct JobArgs {
+    /// The study's TOML file
+    pub config: PathBuf,
+    /// The folder for the results
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Replicates of each scenario, or the cap with --until-mcse [default: the config's]
+    #[arg(long, value_name = "N")]
+    pub replicates: Option<u32>,
+    /// Only these scenarios, such as 1,5-9
+    #[arg(long, value_name = "LIST")]
+    pub scenarios: Option<Ranges>,
+    /// Only these of the config's methods
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub methods: Vec<String>,
+    /// Change the config: participants=200, seed=7, u-hb.prior=default or 'grid.effect=[0,0.1]'
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// Run each scenario until a measure has this Monte Carlo error, such as coverage=0.005
+    #[arg(long, value_name = "MEASURE=VALUE")]
+    pub until_mcse: Option<Precision>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  simnuts run sim-configs/feno.toml --out results
+  simnuts run sim-configs/feno.toml --out trial --scenarios 11 --replicates 100 --set participants=300")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    job: JobArgs,
+    /// Do only this share of the work; `summarize` gathers the shares
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// Show the scenarios, estimate time and disk, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub(crate) fn load(config: &Path, overrides: &[String], registry: &Registry) -> Result<Study> {
+    Study::new(Config::read(config, overrides)?, registry).with_context(|| config.display().to_string())
+}
+
+impl JobArgs {
+    pub fn open(&self, registry: &Registry) -> Result<(Study, Folder, Job)> {
+        let study = load(&self.config, &self.set, registry)?;
+        let methods = self.methods.iter().map(|name| name.trim().into()).collect();
+        let job = Job {
+            replicates: self.replicates,
+            scenarios: self.scenarios.clone(),
+            methods,
+            shard: None,
+            until: self.until_mcse,
+        };
+        let folder = Folder::for_study(&self.out, &study)?;
+        Ok((study, folder, job))
+    }
+
+    /// For complaints about the job as a whole.
+    pub fn describe(&self) -> String {
+        format!("{} in {}", self.config.display(), self.out.display())
+    }
+}
+
+struct Watcher {
+    bar: ProgressBar,
+    /// Set by the first signal. While it is set, another signal ends the process at once.
+    stop: Arc<AtomicBool>,
+}
+
+impl Monitor for Watcher {
+    fn add_work(&self, fits: u64) {
+        self.bar.inc_length(fits);
+    }
+
+    fn advance(&self, fits: u64) {
+        self.bar.inc(fits);
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stop.load(SeqCst)
+    }
+}
+
+pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()> {
+    let began = Instant::now();
+    let (study, mut folder, job) = args.job.open(registry)?;
+    let job = Job { shard: args.shard, ..job };
+    if args.dry_run {
+        return dry_run(&study, &folder, &job, threads).with_context(|| args.job.describe());
+    }
+    inspect::warn_of_damage(&folder, "it will be computed again");
+    let watcher = Watcher { bar: terminal::progress_bar("fits"), stop: Arc::default() };
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&watcher.stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&watcher.stop))?;
+    }
+    let imprecise =
+        folder.run(&Arc::new(study), &job, threads, this_build(), &watcher).with_context(|| args.job.describe())?;
+    // Everything is saved, so from here on a signal need not wait.
+    watcher.stop.store(true, SeqCst);
+    watcher.bar.finish_and_clear();
+    terminal::note(format_args!(
+        "Computed {} fits in {}.",
+        HumanCount(watcher.bar.position()),
+        duration(began.elapsed().as_secs_f64())
+    ));
+    if imprecise.count() > 0 {
+        terminal::warn(format_args!(
+            "warning: scenarios {imprecise} reached the cap on replicates before the precision; raise --replicates"
+        ));
+    }
+    if args.shard.is_some() {
+        terminal::note(format_args!("When all shards are done, run: simnuts summarize {}", args.job.out.display()));
+        return Ok(());
+    }
+    inspect::gather(&mut folder, &args.job.out)
+}
+
+fn dry_run(study: &Study, folder: &Folder, job: &Job, threads: usize) -> Result<()> {
+    let forecast = folder.forecast(study, job)?;
+    let scenarios = &forecast.scenarios;
+    let mut table =
+        TextTable::new(format!("{} scenarios", scenarios.rows()), scenarios.columns.keys(), scenarios.columns.len());
+    let row = |row: usize| scenarios.columns.values().map(|column| column.text(row).into()).collect();
+    table.rows = (0..scenarios.rows().min(MOST_SCENARIOS_LISTED)).map(row).collect();
+    table.rows.extend((scenarios.rows() > MOST_SCENARIOS_LISTED).then(|| vec!["…".into()]));
+    terminal::table(&table)?;
+    terminal::print(format_args!(
+        "{} fits to compute: about {} of time on {threads} threads, and {} of disk.",
+        HumanCount(forecast.fits),
+        duration(forecast.seconds / threads as f64),
+        HumanBytes(forecast.bytes as u64)
+    ))?;
+    match job.until {
+        Some(_) => terminal::print(format_args!(
+            "That is up to the first check. A scenario may go on to {} replicates.",
+            job.cap(study)
+        )),
+        None => Ok(()),
+    }
+}

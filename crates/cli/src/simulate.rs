@@ -1,0 +1,164 @@
+//! `simulate`.
+
+use std::{
+    fs::File,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+};
+
+use anyhow::Result;
+use itertools::Itertools;
+use rayon::prelude::*;
+use simnuts_store::{Column, Frame, require, write_atomically, write_parquet_in_batches};
+use simnuts_study::{Ranges, Registry, Study};
+
+use crate::{run, terminal};
+
+const MOST_DATA_SETS: u64 = 100_000_000;
+const ROWS_PER_BATCH: usize = 1 << 17;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  simnuts simulate sim-configs/feno.toml --scenario 11 --replicate 1 --out one.csv
+  simnuts simulate sim-configs/feno.toml --scenario 1,11 --replicate 1-100 --out data.parquet
+
+One data set in a CSV file has only its own columns. Otherwise `scenario` and `replicate` come first,
+and the true values go to a second file, such as data.truth.parquet.")]
+pub(crate) struct Args {
+    /// The study's TOML file
+    config: PathBuf,
+    /// The scenarios, such as 1,5-9
+    #[arg(long, alias = "scenarios", value_name = "LIST")]
+    scenario: Ranges,
+    /// The replicates, such as 1-100
+    #[arg(long, alias = "replicates", value_name = "LIST")]
+    replicate: Ranges,
+    /// A .csv or .parquet file
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Change the config, as for `run`
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Replace a file that `simulate` did not write
+    #[arg(long)]
+    overwrite: bool,
+}
+
+type Sink<'a> = &'a mut dyn FnMut(&Frame) -> Result<()>;
+/// Makes a table from a scenario's number and a replicate's.
+type Make<'a> = &'a (dyn Fn(u32, u32) -> Result<Frame> + Sync);
+
+fn is_csv(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"))
+}
+
+/// Whether a file is absent, or is an earlier one like `table`.
+fn is_replaceable(path: &Path, table: &Frame) -> bool {
+    let Ok(file) = File::open(path) else { return !path.exists() };
+    if is_csv(path) {
+        return BufReader::new(file)
+            .lines()
+            .next()
+            .is_none_or(|line| line.is_ok_and(|line| line == table.columns.keys().join(",")));
+    }
+    Frame::read_notes(path).is_ok_and(|frame| frame.note("kind") == "simulated")
+}
+
+fn truth(study: &Study, scenario: u32, replicate: u32) -> Result<Frame> {
+    let replicate = study.replicate(scenario as usize - 1, replicate);
+    let (names, values): (Vec<_>, Vec<_>) = replicate.truth()?.unzip();
+    Ok(Frame::default().with("parameter", Column::texts(names)).with("truth", Column::Float(values)))
+}
+
+impl Args {
+    fn stream(&self, make: Make, sink: Sink) -> Result<()> {
+        let mut batch = Frame::default();
+        for chunk in &self
+            .scenario
+            .numbers()
+            .cartesian_product(self.replicate.numbers())
+            .chunks(8 * rayon::current_num_threads())
+        {
+            for table in chunk
+                .collect_vec()
+                .into_par_iter()
+                .map(|(scenario, replicate)| make(scenario, replicate))
+                .collect::<Vec<_>>()
+            {
+                if batch.rows() >= ROWS_PER_BATCH {
+                    sink(&std::mem::take(&mut batch))?;
+                }
+                batch.append(table?.noting("kind", "simulated"))?;
+            }
+        }
+        sink(&batch)
+    }
+
+    fn write(&self, path: &Path, make: Make) -> Result<()> {
+        if is_csv(path) {
+            let mut is_first = true;
+            write_atomically(path, |file| {
+                self.stream(make, &mut |batch| batch.write_csv_rows(&mut *file, std::mem::take(&mut is_first)))
+            })
+        } else {
+            write_parquet_in_batches(path, |writer| self.stream(make, &mut |batch| writer.write(batch)))
+        }
+    }
+}
+
+pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
+    let study = run::load(&args.config, &args.set, registry)?;
+    let (count, extension) = (args.scenario.count() * args.replicate.count(), args.out.extension().unwrap_or_default());
+    require!(is_csv(&args.out) || extension.eq_ignore_ascii_case("parquet"), "--out must end in .csv or .parquet");
+    require!(
+        args.scenario.last() as usize <= study.scenario_count(),
+        "there is no scenario {}: the study has {}",
+        args.scenario.last(),
+        study.scenario_count()
+    );
+    require!(
+        count <= MOST_DATA_SETS && args.replicate.last() <= 1_000_000_000,
+        "that is more data sets than the limit of {MOST_DATA_SETS}"
+    );
+
+    let is_bare = count == 1 && is_csv(&args.out);
+    let labelled = |table: Frame, scenario: u32, replicate: u32| {
+        let label = |number: u32| Column::counts(std::iter::repeat_n(number as usize, table.rows()));
+        if is_bare {
+            table
+        } else {
+            Frame::default().with("scenario", label(scenario)).with("replicate", label(replicate)).beside(table)
+        }
+    };
+    let data = |scenario: u32, replicate: u32| {
+        Ok(labelled(study.replicate(scenario as usize - 1, replicate).table()?, scenario, replicate))
+    };
+    let truths = |scenario: u32, replicate: u32| Ok(labelled(truth(&study, scenario, replicate)?, scenario, replicate));
+    let mut files: Vec<(PathBuf, Make)> = vec![(args.out.clone(), &data)];
+    if !is_bare {
+        files.push((args.out.with_extension(format!("truth.{}", extension.display())), &truths));
+    }
+    for (path, make) in &files {
+        let layouts = args
+            .scenario
+            .numbers()
+            .map(|scenario| Ok(make(scenario, 1)?.take(0..0)))
+            .collect::<Result<Vec<Frame>>>()?;
+        require!(
+            layouts.iter().all(|own| own.columns.keys().eq(layouts[0].columns.keys())),
+            "these scenarios have different columns, so they need separate files"
+        );
+        require!(
+            args.overwrite || is_replaceable(path, &layouts[0]),
+            "{} exists and holds something else; use another --out, or --overwrite",
+            path.display()
+        );
+    }
+    std::fs::create_dir_all(args.out.parent().unwrap_or(Path::new("")))?;
+    for (path, make) in &files {
+        args.write(path, make)?;
+        terminal::note(format_args!("Wrote {}.", path.display()));
+    }
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! Tables to standard output; messages and progress to standard error.
+
+use std::{
+    fmt::Display,
+    io::{ErrorKind, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use anyhow::{Context, Result};
+use comfy_table::{CellAlignment, presets};
+use indicatif::{ProgressBar, ProgressStyle};
+use simnuts_report::tables::TextTable;
+
+static QUIET: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn set_quiet(quiet: bool) {
+    QUIET.store(quiet, Relaxed);
+}
+
+/// Text from a user's file must not steer the terminal.
+fn printable(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+/// A message that `--quiet` does not hide. There is nowhere to report a failure to write it.
+pub(crate) fn warn(message: impl Display) {
+    writeln!(std::io::stderr(), "{}", printable(message)).ok();
+}
+
+pub(crate) fn note(message: impl Display) {
+    if !QUIET.load(Relaxed) {
+        warn(message);
+    }
+}
+
+/// A reader that has gone, as with `| head`, is not an error.
+pub(crate) fn print(text: impl Display) -> Result<()> {
+    match writeln!(std::io::stdout(), "{}", printable(text)) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub(crate) fn table(table: &TextTable) -> Result<()> {
+    if table.rows.is_empty() {
+        return Ok(());
+    }
+    let mut text = comfy_table::Table::new();
+    text.load_style(presets::NOTHING).set_header(&table.header).add_rows(&table.rows);
+    text.column_iter_mut().skip(table.labels).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    print(format_args!("{}\n{}\n", table.title, text.trim_fmt()))
+}
+
+/// It draws nothing unless standard error is a terminal.
+pub(crate) fn progress_bar(unit: &str) -> ProgressBar {
+    let template = format!("{{wide_bar}} {{human_pos}}/{{human_len}} {unit}, {{elapsed}} gone, {{eta}} left");
+    let bar = if QUIET.load(Relaxed) { ProgressBar::hidden() } else { ProgressBar::no_length() };
+    bar.set_length(0);
+    bar.with_style(ProgressStyle::with_template(&template).expect("the template is valid"))
+        .with_finish(indicatif::ProgressFinish::AndClear)
+}

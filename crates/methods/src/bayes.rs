@@ -1,0 +1,156 @@
+//! What all Bayesian methods share: their options, and the way from draws to a fit.
+
+use anyhow::Result;
+use itertools::Itertools;
+use rand::SeedableRng;
+use serde::{Deserialize, Serialize};
+use simnuts_sampler::{CHAINS, LogDensity, MIN_ESS, Run, Sampler, Settings, Step, diagnostics::quantile, sample};
+use simnuts_store::{Column, Frame, require};
+use simnuts_study::{Context, Estimate, Fit, RANK_DRAWS, Random};
+
+const MAX_ESS: usize = 1_000_000;
+/// Replicated data sets in a posterior predictive check.
+const REPLICATIONS: usize = 40;
+
+/// How a Bayesian method samples.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Sampling {
+    /// The sampler.
+    pub sampler: Sampler,
+    /// The bulk and tail ESS to reach.
+    pub ess: usize,
+}
+
+impl Default for Sampling {
+    fn default() -> Self {
+        Self { sampler: Sampler::Auto, ess: MIN_ESS }
+    }
+}
+
+impl Sampling {
+    /// Refuses an ESS out of range.
+    pub fn check(&self) -> Result<()> {
+        require!((1..=MAX_ESS).contains(&self.ess), "`ess` must be from 1 to the limit of {MAX_ESS}");
+        Ok(())
+    }
+
+    pub(crate) fn settings(&self, context: &Context) -> Settings {
+        let Context { seed, level, threads, .. } = *context;
+        Settings { sampler: self.sampler, seed, ess: self.ess, level, threads, retry: true }
+    }
+}
+
+/// A stream for a method's own use, apart from the sampler's.
+pub(crate) fn side_stream(context: &Context) -> Random {
+    Random::seed_from_u64(!context.seed)
+}
+
+/// Samples a log-density until it converges, and turns the draws into a fit.
+pub fn fit_density(density: &dyn LogDensity, sampling: Sampling, context: &Context) -> Result<Fit> {
+    Ok(fit_from(&sample(density, &sampling.settings(context))?, context))
+}
+
+pub(crate) fn fit_from(run: &Run, context: &Context) -> Fit {
+    let estimates = run.summaries.iter().map(|summary| Estimate {
+        estimate: summary.mean,
+        std_error: summary.sd,
+        conf_low: summary.low,
+        conf_high: summary.high,
+        rhat: summary.rhat,
+        ess_bulk: summary.ess_bulk,
+        ess_tail: summary.ess_tail,
+        lost: None,
+    });
+    let label = if Sampler::ALL.iter().any(|sampler| sampler.name() == run.sampler && !sampler.is_exact()) {
+        " (not exact)"
+    } else {
+        ""
+    };
+    let mut fit = Fit {
+        estimates: estimates.collect(),
+        problem: run.problem.clone(),
+        algorithm: format!("{}{label}", run.sampler),
+        ..Fit::default()
+    };
+    if context.wants_draws {
+        fit.draws =
+            (0..run.names.len()).map(|k| run.thinned_reports(RANK_DRAWS).map(|draw| draw[k]).collect()).collect();
+    }
+    if context.wants_tables {
+        fit.remarks.push(format!(
+            "{CHAINS} chains of {} gave {} draws, {} of them divergent.",
+            run.sampler,
+            run.draw_count(),
+            run.divergences()
+        ));
+        fit.tables.push(("draws", draws_table(run)));
+    }
+    fit
+}
+
+/// The layout that R's `posterior::as_draws_df` takes.
+fn draws_table(run: &Run) -> Frame {
+    let (count, length) = (run.draw_count(), run.draw_count() / CHAINS);
+    let mut frame = Frame::default()
+        .with(".chain", Column::counts((0..count).map(|draw| draw / length + 1)))
+        .with(".iteration", Column::counts((0..count).map(|draw| draw % length + 1)))
+        .with(".draw", Column::counts(1..=count));
+    frame.columns.extend(run.names.iter().enumerate().map(|(k, name)| (name.clone(), Column::Float(run.column(k)))));
+    type Statistic = fn(&Step) -> f64;
+    let statistics: [(&str, Statistic); 6] = [
+        ("lp__", |step| step.log_density),
+        ("accept_stat__", |step| step.acceptance),
+        ("stepsize__", |step| step.step_size),
+        ("n_leapfrog__", |step| step.evaluations.into()),
+        ("divergent__", |step| step.divergent.into()),
+        ("energy__", |step| step.energy),
+    ];
+    let given = statistics.into_iter().filter(|(_, statistic)| run.steps().any(|step| !statistic(step).is_nan()));
+    given.fold(frame, |frame, (name, statistic)| frame.with(name, Column::floats(run.steps().map(statistic))))
+}
+
+/// The table of a posterior predictive check: the observed outcome as draw 0, then replicated ones.
+///
+/// `replicate` is given a draw's coordinates and its reported parameters. With `levels`, outcomes
+/// are places among them and the table holds shares. Without, it holds percentiles.
+pub(crate) fn predictive_table(
+    run: &Run,
+    label: &str,
+    observed: Vec<f64>,
+    levels: &[String],
+    mut replicate: impl FnMut(&[f64], &[f64]) -> Vec<f64>,
+) -> (&'static str, Frame) {
+    let replicated = run
+        .thinned_positions(REPLICATIONS)
+        .zip(run.thinned_reports(REPLICATIONS))
+        .map(|(x, reported)| replicate(x, reported));
+    let probabilities = (1..100).map(|percent| f64::from(percent) / 100.0);
+    let describe = |mut values: Vec<f64>| {
+        if !levels.is_empty() {
+            let share = |level: usize| {
+                values.iter().filter(|&&value| value == level as f64).count() as f64 / values.len() as f64
+            };
+            return (0..levels.len()).map(share).collect_vec();
+        }
+        values.sort_unstable_by(f64::total_cmp);
+        probabilities.clone().map(|probability| quantile(&values, probability)).collect()
+    };
+    let values = std::iter::once(observed).chain(replicated).flat_map(describe).collect_vec();
+    let (count, each) = (values.len(), values.len() / (REPLICATIONS + 1));
+    let frame =
+        Frame::default().noting("outcome", label).with("draw", Column::counts((0..count).map(|row| row / each)));
+    let frame = match levels {
+        [] => frame.with("probability", Column::floats(probabilities.cycle().take(count))),
+        _ => frame.with("level", Column::texts(levels.iter().cycle().take(count))),
+    };
+    ("predictive", frame.with("value", Column::Float(values)))
+}
+
+/// The four columns that describe estimates.
+pub(crate) fn estimate_columns(estimates: &[Estimate]) -> Frame {
+    Frame::default()
+        .with("estimate", Column::floats(estimates.iter().map(|e| e.estimate)))
+        .with("std_error", Column::floats(estimates.iter().map(|e| e.std_error)))
+        .with("conf_low", Column::floats(estimates.iter().map(|e| e.conf_low)))
+        .with("conf_high", Column::floats(estimates.iter().map(|e| e.conf_high)))
+}

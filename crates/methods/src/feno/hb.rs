@@ -1,0 +1,138 @@
+//! `u-hb`, `u-hb-conditional` and `ts-hb`.
+
+use anyhow::Result;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+use simnuts_models::{
+    design::Design,
+    feno::{
+        self, FenoCalibration, FenoData, FenoPriors, Truncation, coefficient_names,
+        hierarchical::{Interval, Model},
+        parameter_names,
+    },
+    prior::{PriorTexts, Priors},
+};
+use simnuts_sampler::Run;
+use simnuts_store::require;
+use simnuts_study::{Context, Estimate, Fit, Generator, Method};
+
+use super::{
+    FenoMethod, Form,
+    fitted::{self, Own},
+    forms::{Sampled, sample_form},
+    two_stage::second_stage,
+};
+use crate::bayes::{Sampling, fit_from, predictive_table, side_stream};
+
+/// The options of the hierarchical Bayesian methods.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HbOptions {
+    /// `paper`, and any `CLASS=DISTRIBUTION`.
+    pub prior: PriorTexts,
+    /// The form of the model.
+    pub form: Form,
+    /// The sampler and the ESS.
+    #[serde(flatten)]
+    pub sampling: Sampling,
+}
+
+impl HbOptions {
+    fn priors(&self) -> Result<FenoPriors> {
+        self.sampling.check()?;
+        FenoPriors::parse(&self.prior.0)
+    }
+
+    /// The fit of the population, its draws, and the participants' estimates if they are wanted.
+    fn fit(&self, model: Model, wants_participants: bool, context: &Context) -> Result<(Fit, Run, Vec<Own>)> {
+        let (mut posterior, count) = (model.posterior(), model.data.ids.len());
+        let settings = self.sampling.settings(context);
+        let Sampled { run, form, explanation } =
+            sample_form(&mut *posterior, count, self.form, &settings, &mut side_stream(context))?;
+        let mut fit = fit_from(&run, context);
+        fit.algorithm = format!("{form}, {}", fit.algorithm);
+        fit.remarks.insert(0, explanation);
+        if !wants_participants {
+            return Ok((fit, run, Vec::new()));
+        }
+        // The less certain the population is, the more of its draws a participant needs.
+        let draws = run.thinned_positions((32_000 / count).clamp(32, 400)).collect_vec();
+        let estimate = |own: Interval| Estimate {
+            std_error: own.sd,
+            conf_low: own.low,
+            conf_high: own.high,
+            ..Estimate::point(own.mean)
+        };
+        let participants =
+            posterior.participants(&draws, context.level).into_iter().map(|own| own.map(estimate)).collect();
+        Ok((fit, run, participants))
+    }
+}
+
+pub(super) struct UnifiedHb(pub HbOptions, pub Truncation);
+
+impl UnifiedHb {
+    fn model<'a>(&self, data: &'a FenoData, priors: &'a FenoPriors) -> Model<'a> {
+        // A study has no true value for the average effects.
+        let with_averages = self.1 == Truncation::Joint && data.true_theta.is_empty();
+        Model { data, design: &data.design, priors, truncation: self.1, with_averages }
+    }
+
+    fn fit_with(&self, data: &FenoData, priors: &FenoPriors, context: &Context) -> Result<Fit> {
+        let (mut fit, run, participants) = self.0.fit(self.model(data, priors), context.wants_tables, context)?;
+        if context.wants_tables {
+            fit.tables.extend(fitted::tables(data, &participants));
+            let logs = |fenos: Vec<f64>| fenos.into_iter().map(f64::ln).collect();
+            let (observed, mut rng) =
+                (data.manoeuvres.iter().flatten().map(|manoeuvre| manoeuvre.feno), side_stream(context));
+            let replicate = |_: &[f64], reported: &[f64]| logs(feno::replicate(data, reported, self.1, &mut rng));
+            fit.tables.push(predictive_table(&run, "log FeNO", logs(observed.collect()), &[], replicate));
+        }
+        Ok(fit)
+    }
+}
+
+impl FenoMethod for UnifiedHb {
+    fn parameters(&self, columns: &[String]) -> Result<Vec<String>> {
+        self.0.priors().map(|_| parameter_names(columns))
+    }
+
+    fn parameters_for(&self, data: &FenoData) -> Result<Vec<String>> {
+        Ok(self.model(data, &self.0.priors()?).names())
+    }
+
+    fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit> {
+        self.fit_with(data, &self.0.priors()?, context)
+    }
+}
+
+impl Method<FenoCalibration> for UnifiedHb {
+    fn parameters(&self, scenario: &FenoCalibration) -> Result<Vec<String>> {
+        require!(
+            self.0.prior.0.is_empty(),
+            "a calibration fits with the priors that it draws from: set `prior` under [settings]"
+        );
+        self.0.priors().map(|_| scenario.parameters())
+    }
+
+    fn fit(&self, (data, priors): &(FenoData, FenoPriors), context: &Context) -> Result<Fit> {
+        self.fit_with(data, priors, context)
+    }
+}
+
+/// `u-hb` with no covariates, then stage II on the posterior means.
+pub(super) struct TwoStageHb(pub HbOptions);
+
+impl FenoMethod for TwoStageHb {
+    fn parameters(&self, columns: &[String]) -> Result<Vec<String>> {
+        self.0.priors().map(|_| coefficient_names(columns))
+    }
+
+    fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit> {
+        let (design, priors) = (&Design::intercept_only(data.ids.len())?, &self.0.priors()?);
+        let model = Model { data, design, priors, truncation: Truncation::Joint, with_averages: false };
+        let (mut first, _, participants) = self.0.fit(model, true, context)?;
+        let second = second_stage(data, &participants, false, context)?;
+        first.tables.extend(second.tables);
+        Ok(Fit { estimates: second.estimates, ..first })
+    }
+}

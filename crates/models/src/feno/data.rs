@@ -1,0 +1,132 @@
+//! A FeNO data set.
+
+use anyhow::Result;
+use itertools::Itertools;
+use simnuts_store::{Column, Frame, require};
+
+use crate::design::Design;
+
+/// One exhalation.
+#[derive(Clone, Copy, Debug)]
+pub struct Manoeuvre {
+    /// The measured flow in mL/s.
+    pub flow: f64,
+    /// The flow aimed at; NaN if the data do not say.
+    pub target_flow: f64,
+    /// FeNO in ppb.
+    pub feno: f64,
+}
+
+impl Manoeuvre {
+    /// The target flow if it is known, and otherwise the measured one.
+    pub fn nominal_flow(&self) -> f64 {
+        if self.target_flow.is_nan() { self.flow } else { self.target_flow }
+    }
+}
+
+/// A participant's manoeuvres at one flow, which is all that the likelihood needs of them.
+#[derive(Clone, Copy, Debug)]
+pub struct Cell<T> {
+    /// 1 / flow.
+    pub inverse_flow: T,
+    /// The mean of log FeNO.
+    pub mean_log: T,
+    /// The number of manoeuvres.
+    pub count: T,
+}
+
+/// Participants, their manoeuvres and their covariates.
+#[derive(Clone, Debug)]
+pub struct FenoData {
+    /// The participants' ids.
+    pub ids: Vec<String>,
+    /// Each one's manoeuvres, by ascending flow.
+    pub manoeuvres: Vec<Vec<Manoeuvre>>,
+    /// The same, pooled by flow.
+    pub cells: Vec<Vec<Cell<f64>>>,
+    /// Each one's sum of squares of log FeNO about the means of the cells.
+    pub within_cells: Vec<f64>,
+    /// The covariates.
+    pub design: Design,
+    /// Each one's true θ, if the data are simulated.
+    pub true_theta: Vec<[f64; 3]>,
+}
+
+impl FenoData {
+    /// Sorts and pools the manoeuvres, and refuses data that cannot identify the curve.
+    pub fn new(ids: Vec<String>, mut manoeuvres: Vec<Vec<Manoeuvre>>, design: Design) -> Result<Self> {
+        let (mut cells, mut within_cells) = (Vec::new(), Vec::new());
+        let mut logs = Vec::new();
+        for own in &mut manoeuvres {
+            own.sort_by(|a, b| a.flow.total_cmp(&b.flow).then(a.feno.total_cmp(&b.feno)));
+            let mut squares = 0.0;
+            let pool = |same: &[Manoeuvre]| {
+                logs.clear();
+                logs.extend(same.iter().map(|manoeuvre| manoeuvre.feno.ln()));
+                let mean_log = logs.iter().sum::<f64>() / same.len() as f64;
+                squares += logs.iter().map(|log| (log - mean_log).powi(2)).sum::<f64>();
+                Cell { inverse_flow: same[0].flow.recip(), mean_log, count: same.len() as f64 }
+            };
+            cells.push(own.chunk_by(|a, b| a.flow == b.flow).map(pool).collect_vec());
+            within_cells.push(squares);
+        }
+        let data = Self { ids, manoeuvres, cells, within_cells, design, true_theta: Vec::new() };
+        check_flows(data.manoeuvres.iter().flatten().map(Manoeuvre::nominal_flow))?;
+        require!(
+            data.cells.iter().any(|own| own.len() > 1),
+            "too few distinct flows: no participant has more than one"
+        );
+        Ok(data)
+    }
+
+    /// The number of manoeuvres.
+    pub fn manoeuvre_count(&self) -> usize {
+        self.manoeuvres.iter().map(Vec::len).sum()
+    }
+
+    /// A row for each manoeuvre, as `fit feno` reads it.
+    pub fn table(&self) -> Frame {
+        let owners = self.manoeuvres.iter().enumerate().flat_map(|(owner, own)| std::iter::repeat_n(owner, own.len()));
+        let all = || self.manoeuvres.iter().flatten();
+        let mut frame = Frame::default().with("id", Column::counts(owners.clone().map(|owner| owner + 1)));
+        if all().any(|manoeuvre| !manoeuvre.target_flow.is_nan()) {
+            frame = frame.with("target_flow", Column::floats(all().map(|manoeuvre| manoeuvre.target_flow)));
+        }
+        frame = frame
+            .with("flow", Column::floats(all().map(|manoeuvre| manoeuvre.flow)))
+            .with("feno", Column::floats(all().map(|manoeuvre| manoeuvre.feno)));
+        for (name, variable) in &self.design.variables {
+            frame = frame.with(name, variable.column(owners.clone()));
+        }
+        frame
+    }
+}
+
+/// The distinct `flows`, ascending, unless there are more than `most`.
+pub fn distinct(flows: impl Iterator<Item = f64>, most: usize) -> Option<Vec<f64>> {
+    let mut found = Vec::new();
+    for flow in flows {
+        if !found.contains(&flow) {
+            found.push(Some(flow).filter(|_| found.len() < most)?);
+        }
+    }
+    found.sort_by(f64::total_cmp);
+    Some(found)
+}
+
+/// Three parameters need three flows. Measured flows that scatter around one target count as one.
+pub(super) fn check_flows(flows: impl Iterator<Item = f64> + Clone) -> Result<()> {
+    const MOST_TARGETS: usize = 12;
+    let (mut targets, apart) =
+        distinct(flows.clone(), MOST_TARGETS).map(|targets| (targets, 1.1)).unwrap_or_else(|| {
+            let sorted = flows.sorted_unstable_by(f64::total_cmp).collect_vec();
+            (sorted[sorted.len() / 100..sorted.len() - sorted.len() / 100].to_vec(), 1.4)
+        });
+    targets.dedup_by(|next, last| *next < apart * *last);
+    require!(
+        targets.len() >= 3,
+        "too few distinct flows to identify the curve: there are {}, and it needs 3",
+        targets.len()
+    );
+    Ok(())
+}

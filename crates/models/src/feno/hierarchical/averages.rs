@@ -1,0 +1,118 @@
+//! Each covariate's average effect on the actual means of the NO parameters.
+//!
+//! The coefficients act before the cut at ca = 0. After it, E[θ | x] = μ + Σ[·, c] λ(μ_c / sd_c) / sd_c,
+//! where λ is the Mills ratio. The effect is the change in that mean, averaged over the
+//! participants: for one unit of a number, or from the reference level to another.
+
+use nalgebra::DMatrix;
+use simnuts_lanes::{Real, normal_cdf};
+use simnuts_sampler::diagnostics::mean_and_variance;
+
+use super::{C, U, V, population::Spread};
+use crate::{design::Design, feno::NO_PARAMETERS, variable::Variable};
+
+/// The average is over at most this many participants, evenly spaced.
+const MOST_PARTICIPANTS: usize = 4096;
+
+/// Everyone's row of the design, had one covariate been different.
+struct World<T> {
+    /// Block after block. Spare lanes are zero, so the intercept's column marks who is present.
+    rows: Vec<T>,
+    column_means: Vec<f64>,
+    count: f64,
+}
+
+impl<T: Real> World<T> {
+    fn new(matrix: &DMatrix<f64>) -> Self {
+        let lanes = |first: usize, k: usize| T::from_fn(|lane| matrix.get((first + lane, k)).copied().unwrap_or(0.0));
+        let blocks =
+            (0..matrix.nrows()).step_by(T::WIDTH).flat_map(|first| (0..matrix.ncols()).map(move |k| lanes(first, k)));
+        Self { rows: blocks.collect(), column_means: matrix.row_mean().data.into(), count: matrix.nrows() as f64 }
+    }
+
+    /// The means of (v, c, u).
+    fn means(&self, coefficients: &[f64], spread: &Spread<f64>) -> [f64; 3] {
+        let (width, root, sd_c) = (self.column_means.len(), spread.root, spread.sds[0]);
+        let mills = T::vectorize(
+            #[inline(always)]
+            || {
+                let mut total = T::zero();
+                for row in self.rows.chunks_exact(width) {
+                    let mut clearance = T::zero();
+                    for (x, coefficient) in row.iter().zip(&coefficients[C * width..]) {
+                        clearance = x.mul_add(T::splat(*coefficient), clearance);
+                    }
+                    total = row[0].mul_add(normal_cdf(clearance * sd_c.recip()).mills, total);
+                }
+                total.total() / self.count
+            },
+        );
+        [V, C, U].map(|k| {
+            let before: f64 =
+                self.column_means.iter().zip(&coefficients[k * width..]).map(|(x, slope)| x * slope).sum();
+            before + (root[k][V] * root[C][V] + root[k][C] * root[C][C]) / sd_c * mills
+        })
+    }
+}
+
+/// A change of one input.
+enum Change {
+    /// From the reference level, or 0, to this level or value.
+    To(f64),
+    /// By this much either way, which gives the derivative.
+    By(f64),
+}
+
+/// Each effect's name, input and change.
+fn changes(design: &Design) -> Vec<(String, usize, Change)> {
+    let used = design.variables.iter().enumerate().filter(|&(input, _)| design.uses(input));
+    let each = used.flat_map(|(input, (name, variable))| match variable {
+        Variable::Category { levels, .. } => {
+            (1..levels.len()).map(|k| (format!("{name}[{}]", levels[k]), input, Change::To(k as f64))).collect()
+        }
+        Variable::Number(values) if values.iter().all(|&value| value == 0.0 || value == 1.0) => {
+            vec![(name.clone(), input, Change::To(1.0))]
+        }
+        Variable::Number(values) => vec![(name.clone(), input, Change::By(0.05 * mean_and_variance(values).1.sqrt()))],
+    });
+    each.collect()
+}
+
+pub(super) fn names(design: &Design) -> impl Iterator<Item = String> {
+    changes(design)
+        .into_iter()
+        .flat_map(|(name, ..)| NO_PARAMETERS.map(|parameter| format!("average.{parameter}.{name}")))
+}
+
+struct Contrast<T> {
+    worlds: [World<T>; 2],
+    distance: f64,
+}
+
+pub(super) struct Averages<T>(Vec<Contrast<T>>);
+
+impl<T: Real> Averages<T> {
+    pub fn new(design: &Design) -> Self {
+        let count = design.matrix.nrows();
+        let rows: Vec<usize> = (0..count).step_by(count.div_ceil(MOST_PARTICIPANTS)).collect();
+        let contrast = |(_, input, change)| match change {
+            Change::To(value) => Contrast {
+                worlds: [0.0, value].map(|to| World::new(&design.counterfactual(&rows, input, |_| to))),
+                distance: 1.0,
+            },
+            Change::By(step) => Contrast {
+                worlds: [-step, step].map(|by| World::new(&design.counterfactual(&rows, input, |x| x + by))),
+                distance: 2.0 * step,
+            },
+        };
+        Self(changes(design).into_iter().map(contrast).collect())
+    }
+
+    pub fn report(&self, coefficients: &[f64], spread: &Spread<f64>, reported: &mut Vec<f64>) {
+        for contrast in &self.0 {
+            let [from, to] = contrast.worlds.each_ref().map(|world| world.means(coefficients, spread));
+            let [v, c, u] = [V, C, U].map(|k| (to[k] - from[k]) / contrast.distance);
+            reported.extend([c, u - v, v, u]);
+        }
+    }
+}

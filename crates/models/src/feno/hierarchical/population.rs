@@ -1,0 +1,267 @@
+//! The population's parameters: their unconstrained coordinates, their prior, and the chain rule
+//! from a likelihood's sums to a gradient.
+//!
+//! The coordinates are the standardised coefficients of v, c and u; the log sds of u, c and v;
+//! artanh of cor(u, c), cor(u, v) and the partial correlation of c and v; and log sigma.
+
+use nalgebra::{Const, DMatrix, DVector, Matrix3, U1};
+use num_dual::{Dual64, DualSVec64};
+use simnuts_lanes::Real;
+use simnuts_sampler::{Whitening, diagnostics::mean_and_variance};
+
+use super::{C, Model, U, V};
+use crate::{Number, feno::Truncation, softplus};
+
+const SPREAD_DIM: usize = 7;
+/// The ridge begins where the mean of ca is this many of its sds below zero.
+const RIDGE_SDS: f64 = 2.5;
+/// An intercept that must be positive is this many ppb times the softplus of its coordinate.
+const SOFT_FLOOR: f64 = 0.25;
+
+/// What follows from the last seven coordinates.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spread<D> {
+    /// The Cholesky factor of the covariance of (v, c, u).
+    pub root: [[D; 3]; 3],
+    pub sigma: D,
+    /// P(ca > 0) = Φ(cut · (v − mean v, mean c, u − mean u)).
+    pub cut: [D; 3],
+    /// The regression of v on the others: its residual sd, and its slopes on c and on u.
+    pub regression: [D; 3],
+    /// The sds and correlations of (`ca`, `log_caw`, `log_daw`).
+    pub sds: [D; 3],
+    pub correlations: [D; 3],
+    /// The log Jacobian from the coordinates to those sds, those correlations and sigma.
+    log_jacobian: D,
+}
+
+impl<D: Number> Spread<D> {
+    fn new(x: &[D], truncation: Truncation) -> Self {
+        let [sd_u, sd_c, sd_v, sigma] = [x[0], x[1], x[2], x[6]].map(|x| x.exp());
+        // tanh and its complement √(1 − tanh²)
+        let [(uc, uc_rest), (uv, uv_rest), (cv_u, cv_rest)] = [x[3], x[4], x[5]].map(|x| {
+            let grown = x.exp();
+            let rest = grown * 2.0 / (grown * grown + 1.0);
+            (grown * rest - 1.0, rest)
+        });
+        let cv = uc * uv + uc_rest * uv_rest * cv_u;
+        let c_rest = (-cv * cv + 1.0).sqrt();
+        let zero = D::zero();
+        let root = [
+            [sd_v, zero, zero],
+            [sd_c * cv, sd_c * c_rest, zero],
+            [sd_u * uv, sd_u * (uc - uv * cv) / c_rest, sd_u * uc_rest * uv_rest * cv_rest / c_rest],
+        ];
+        let cut = match truncation {
+            Truncation::Joint => [zero, sd_c.recip(), zero],
+            Truncation::Conditional => {
+                let (by_v, sd) = (sd_c * uc_rest * cv_u / (sd_v * uv_rest), sd_c * uc_rest * cv_rest);
+                [by_v / sd, sd.recip(), (sd_c * uc - by_v * sd_v * uv) / (sd_u * sd)]
+            }
+        };
+        let by_c = sd_v * uv_rest * cv_u / (sd_c * uc_rest);
+        let regression = [sd_v * uv_rest * cv_rest, by_c, (sd_v * uv - by_c * sd_c * uc) / sd_u];
+
+        // log_caw = u − v
+        let sd_caw = (sd_u * sd_u + sd_v * sd_v - sd_u * sd_v * uv * 2.0).sqrt();
+        let correlations = [(sd_u * uc - sd_v * cv) / sd_caw, cv, (sd_u * uv - sd_v) / sd_caw];
+        // Through the covariance, whose Jacobian from sds and correlations is the product of the sds cubed.
+        let log_jacobian =
+            x[0] * 4.0 + x[1] + x[2] + x[6] + ((uc_rest * uv_rest / sd_caw).powi(3) * cv_rest * cv_rest).ln();
+        Self { root, sigma, cut, regression, sds: [sd_c, sd_caw, sd_v], correlations, log_jacobian }
+    }
+}
+
+/// The population as the kernels use it, the same in every lane.
+pub(super) struct Population<T> {
+    pub coefficients: Vec<T>,
+    pub root: [[T; 3]; 3],
+    /// The reciprocals of the root's diagonal.
+    pub inverse_diagonal: [T; 3],
+    /// The precision of (v, c, u) times sigma², to add to J'J.
+    pub penalty: [[T; 3]; 3],
+    /// sigma² and its reciprocal.
+    pub variance: T,
+    pub precision: T,
+    pub cut: [T; 3],
+    pub regression: [T; 3],
+    pub truncation: Truncation,
+    pub spread: Spread<f64>,
+}
+
+impl<T: Real> Population<T> {
+    pub fn new(model: &Model, x: &[f64]) -> Self {
+        let spread = model.spread(x);
+        let inverse = Matrix3::from_fn(|j, k| spread.root[j][k]).solve_lower_triangular_unchecked(&Matrix3::identity());
+        let penalty: [[f64; 3]; 3] = (inverse.transpose() * inverse * spread.sigma.powi(2)).into();
+        let coefficients = model.coefficients(x);
+        T::vectorize(
+            #[inline(always)]
+            || {
+                let splat = |[a, b, c]: [f64; 3]| [T::splat(a), T::splat(b), T::splat(c)];
+                Self {
+                    coefficients: coefficients.iter().map(|&value| T::splat(value)).collect(),
+                    root: [splat(spread.root[0]), splat(spread.root[1]), splat(spread.root[2])],
+                    inverse_diagonal: splat(inverse.diagonal().into()),
+                    penalty: [splat(penalty[0]), splat(penalty[1]), splat(penalty[2])],
+                    variance: T::splat(spread.sigma.powi(2)),
+                    precision: T::splat(spread.sigma.powi(-2)),
+                    cut: splat(spread.cut),
+                    regression: splat(spread.regression),
+                    truncation: model.truncation,
+                    spread,
+                }
+            },
+        )
+    }
+
+    /// The gradient of the normal log-density by its mean, given the standardised residuals e.
+    #[inline(always)]
+    pub fn by_mean(&self, e: [T; 3]) -> [T; 3] {
+        let u = e[U] * self.inverse_diagonal[U];
+        let c = (e[C] - self.root[U][C] * u) * self.inverse_diagonal[C];
+        [(e[V] - self.root[C][V] * c - self.root[U][V] * u) * self.inverse_diagonal[V], c, u]
+    }
+}
+
+/// What a pass over the participants collects for the gradient.
+pub(super) struct Sums<T> {
+    pub by_coefficient: Vec<T>,
+    /// Σ (e e' − I) for the standardised residuals e; the lower triangle.
+    pub excess: [[T; 3]; 3],
+    pub by_log_sigma: T,
+    pub by_cut: [T; 3],
+    pub by_regression: [T; 3],
+}
+
+impl<T: Real> Sums<T> {
+    pub fn new(model: &Model) -> Self {
+        let zeros = [T::zero(); 3];
+        let by_coefficient = vec![T::zero(); 3 * model.design.width()];
+        Self { by_coefficient, excess: [zeros; 3], by_log_sigma: T::zero(), by_cut: zeros, by_regression: zeros }
+    }
+}
+
+/// The terms of the log-density that are the same for all participants.
+#[derive(Clone, Copy)]
+pub(super) struct Shared {
+    /// The power of 1 / sigma.
+    pub sigmas: f64,
+    pub within_cells: f64,
+}
+
+impl Model<'_> {
+    /// The number of population coordinates.
+    pub(super) fn dim(&self) -> usize {
+        3 * self.design.width() + SPREAD_DIM
+    }
+
+    pub(super) fn spread(&self, x: &[f64]) -> Spread<f64> {
+        Spread::new(&x[self.dim() - SPREAD_DIM..], self.truncation)
+    }
+
+    /// The place of ca's intercept, if its prior keeps it positive.
+    fn positive_intercept(&self) -> Option<usize> {
+        self.priors.intercepts[0].prior.is_positive().then_some(C * self.design.width())
+    }
+
+    /// The standardised coefficients of v, c and u, one row after another.
+    pub(super) fn coefficients(&self, x: &[f64]) -> Vec<f64> {
+        let mut coefficients = x[..self.dim() - SPREAD_DIM].to_vec();
+        if let Some(place) = self.positive_intercept() {
+            coefficients[place] = SOFT_FLOOR * softplus(x[place] / SOFT_FLOOR);
+        }
+        coefficients
+    }
+
+    /// A normal cut far out in its tail looks like an exponential whatever its mean. Vague priors
+    /// let a chain drift along that ridge for ever.
+    pub(super) fn objection(&self, x: &[f64]) -> Option<&'static str> {
+        let (ca, sd) = (self.coefficients(x)[C * self.design.width()], x[3 * self.design.width() + 1].exp());
+        (ca < -RIDGE_SDS * sd).then_some(
+            "the chains drift along a ridge: ca.intercept runs far below zero, where the data say nothing; use the default priors",
+        )
+    }
+
+    /// The rows for `ca`, `log_caw`, `log_daw` and `log_jaw`.
+    fn rows(&self, coefficients: &[f64]) -> [Vec<f64>; 4] {
+        let row = |k: usize| coefficients[k * self.design.width()..][..self.design.width()].to_vec();
+        [row(C), row(U).iter().zip(row(V)).map(|(u, v)| u - v).collect(), row(V), row(U)]
+    }
+
+    pub(super) fn report(&self, coefficients: &[f64], spread: &Spread<f64>, reported: &mut Vec<f64>) {
+        self.rows(coefficients).iter().for_each(|row| reported.extend(self.design.unscale(row)));
+        reported.extend(spread.sds.into_iter().chain(spread.correlations).chain([spread.sigma]));
+    }
+
+    fn of_spread<D: Number>(&self, spread: &Spread<D>, shared: Shared) -> D {
+        let noise = spread.sigma.ln() * shared.sigmas + spread.sigma.powi(2).recip() * (shared.within_cells / 2.0);
+        self.priors.of_spread(spread.sds, spread.correlations, spread.sigma) + spread.log_jacobian - noise
+    }
+
+    /// The log prior with its Jacobian, plus the shared terms. Given `sums`, it writes the whole gradient.
+    pub(super) fn complete<T: Real>(
+        &self,
+        x: &[f64],
+        spread: &Spread<f64>,
+        shared: Shared,
+        gradient: Option<(&Sums<T>, &mut [f64])>,
+    ) -> f64 {
+        let width = self.design.width();
+        let rows = self.rows(&self.coefficients(x));
+        let mut by_row = [(); 3].map(|()| vec![0.0; width]);
+        let mut total: f64 =
+            (0..3).map(|k| self.priors.of_coefficients(k, self.design, &rows[k], &mut by_row[k])).sum();
+        let log_stretch = self
+            .positive_intercept()
+            .map(|place| (place, -softplus(-Dual64::from_re(x[place]).derivative() / SOFT_FLOOR)));
+        total += self.of_spread(spread, shared) + log_stretch.map_or(0.0, |(_, stretch)| stretch.re);
+        let Some((sums, gradient)) = gradient else { return total };
+
+        for j in 0..width {
+            let by_prior = [by_row[2][j] - by_row[1][j], by_row[0][j], by_row[1][j]];
+            for k in [V, C, U] {
+                gradient[k * width + j] = sums.by_coefficient[k * width + j].total() + by_prior[k];
+            }
+        }
+        if let Some((place, stretch)) = log_stretch {
+            gradient[place] = gradient[place] * stretch.re.exp() + stretch.eps;
+        }
+
+        // Fisher's identity: the gradient by the root L is L⁻ᵀ Σ (e e' − I).
+        let excess = Matrix3::from_fn(|j, k| sums.excess[j.max(k)][j.min(k)].total());
+        let by_root = Matrix3::from_fn(|j, k| spread.root[j][k]).tr_solve_lower_triangular_unchecked(&excess);
+        let seeded: [_; SPREAD_DIM] =
+            std::array::from_fn(|k| DualSVec64::<SPREAD_DIM>::from_re(x[3 * width + k]).derivative(k));
+        let dual = Spread::new(&seeded, self.truncation);
+        let mut linear = self.of_spread(&dual, shared) + seeded[6] * sums.by_log_sigma.total();
+        for j in 0..3 {
+            linear += dual.cut[j] * sums.by_cut[j].total() + dual.regression[j] * sums.by_regression[j].total();
+            (0..=j).for_each(|k| linear += dual.root[j][k] * by_root[(j, k)]);
+        }
+        gradient[3 * width..][..SPREAD_DIM].copy_from_slice(linear.eps.unwrap_generic(Const, U1).as_slice());
+        total
+    }
+
+    /// No effects and no correlations, with levels from FeNO at the lowest and the highest flows.
+    pub(super) fn first_guess(&self) -> Whitening {
+        let (data, width) = (self.data, self.design.width());
+        let outputs: Vec<f64> = data.cells.iter().map(|own| own[0].mean_log - own[0].inverse_flow.ln()).collect();
+        let (output, output_variance) = mean_and_variance(&outputs);
+        let fastest: Vec<f64> = data.cells.iter().map(|own| own[own.len() - 1].mean_log).collect();
+        let ca = 0.45 * mean_and_variance(&fastest).0.exp();
+        let repeats = data.manoeuvre_count() - data.cells.iter().map(Vec::len).sum::<usize>();
+        let sigma = ((data.within_cells.iter().sum::<f64>() + 0.02) / (repeats + 1) as f64).sqrt();
+        let sds = [0.6, 0.6 * ca, output_variance.sqrt().max(0.1)];
+
+        let (mut centre, mut scales) = (DVector::zeros(self.dim()), DVector::zeros(self.dim()));
+        for (k, mean) in [2.5, ca, output].into_iter().enumerate() {
+            centre[k * width] = mean;
+            scales.rows_mut(k * width, width).fill(sds[k] * [2.0, 1.4, 1.0][k]);
+        }
+        let spread = [sds[U].ln(), sds[C].ln(), sds[V].ln(), 0.0, 0.0, 0.0, sigma.ln()];
+        centre.rows_mut(3 * width, SPREAD_DIM).copy_from_slice(&spread);
+        scales.rows_mut(3 * width, SPREAD_DIM).copy_from_slice(&[0.7, 1.3, 2.2, 1.5, 2.0, 2.5, 0.3]);
+        Whitening { centre, root: DMatrix::from_diagonal(&scales) / (data.ids.len() as f64).sqrt() }
+    }
+}

@@ -1,0 +1,129 @@
+//! Quadrature rules for a normal, and for a normal cut off below.
+
+use std::sync::{Arc, OnceLock};
+
+use nalgebra::{DMatrix, DVector};
+use simnuts_lanes::Real;
+use statrs::distribution::{ContinuousCDF, Normal};
+
+/// The numbers of nodes for `log_daw`, for `ca` at each of those, and for `log_jaw` at each of those.
+///
+/// With 0 for the last, that integral is done in closed form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rule(pub usize, pub usize, pub usize);
+
+impl std::fmt::Display for Rule {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}x{}", self.0, self.1)?;
+        if self.2 > 0 { write!(f, "x{}", self.2) } else { Ok(()) }
+    }
+}
+
+/// ∫ f(z) dz / √(2π) ≈ Σ exp(log_weight) f(z), for f near a multiple of the normal density.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Point {
+    pub z: f64,
+    pub log_weight: f64,
+}
+
+/// Rules are tabulated for cuts in this range. Below it a cut does not matter, and above it only the scale changes.
+pub(super) const CUTS: (f64, f64) = (-5.0, 8.0);
+pub(super) const CUTS_PER_UNIT: f64 = 10.0;
+
+/// The points of a rule.
+pub(super) struct Points {
+    pub outer: Vec<Point>,
+    /// For each tabulated cut in turn, `middle_count` points, measured from the cut.
+    pub middle: Arc<[Point]>,
+    pub middle_count: usize,
+    /// `inner_count` points for each node in turn, used cyclically.
+    pub inner: Vec<Point>,
+    pub inner_count: usize,
+}
+
+fn cuts() -> impl Iterator<Item = f64> {
+    (0..=((CUTS.1 - CUTS.0) * CUTS_PER_UNIT) as usize).map(|index| CUTS.0 + index as f64 / CUTS_PER_UNIT)
+}
+
+/// The nodes and shares of a Gauss rule, from the recurrence of its polynomials (Golub and Welsch, 1969).
+fn gauss(diagonal: &[f64], beside: impl Fn(usize) -> f64) -> Vec<(f64, f64)> {
+    let entry = |j: usize, k: usize| [diagonal[j], beside(j.max(k)), 0.0][j.abs_diff(k).min(2)];
+    let eigen = DMatrix::from_fn(diagonal.len(), diagonal.len(), entry).symmetric_eigen();
+    eigen.eigenvalues.iter().zip(eigen.eigenvectors.row(0).iter()).map(|(&node, first)| (node, first * first)).collect()
+}
+
+fn hermite(count: usize) -> Vec<Point> {
+    let rule = if count == 0 { Vec::new() } else { gauss(&vec![0.0; count], |k| (k as f64).sqrt()) };
+    rule.into_iter().map(|(z, share)| Point { z, log_weight: share.ln() + z * z / 2.0 }).collect()
+}
+
+/// The Gauss rules of the truncated normals, by Stieltjes' procedure on a fine Legendre rule.
+fn truncated(count: usize) -> Arc<[Point]> {
+    let legendre = gauss(&[0.0; 64], |k| k as f64 / (4.0 * (k * k) as f64 - 1.0).abs().sqrt());
+    let rule = |cut: f64| {
+        let length = (cut.max(0.0).powi(2) + 100.0).sqrt() - cut;
+        let x: DVector<f64> = DVector::from_iterator(64, legendre.iter().map(|(node, _)| (node + 1.0) / 2.0 * length));
+        let root: DVector<f64> =
+            DVector::from_fn(64, |k, _| (legendre[k].1 * length * (-(x[k] + cut).powi(2) / 2.0).exp()).sqrt());
+        let mass = root.norm_squared() / std::f64::consts::TAU.sqrt();
+        let (mut previous, mut current) = (DVector::<f64>::zeros(64), root.normalize());
+        let (mut diagonal, mut beside) = (Vec::<f64>::new(), vec![0.0_f64]);
+        for k in 0..count {
+            let raised = x.component_mul(&current);
+            diagonal.push(raised.dot(&current));
+            let next = raised - diagonal[k] * &current - beside[k] * &previous;
+            beside.push(next.norm());
+            (previous, current) = (current, next.normalize());
+        }
+        let point =
+            move |(z, share): (f64, f64)| Point { z, log_weight: (share * mass).ln() + (z + cut).powi(2) / 2.0 };
+        gauss(&diagonal, |k| beside[k]).into_iter().map(point)
+    };
+    cuts().flat_map(rule).collect()
+}
+
+impl Points {
+    /// Each outer point and its log weight, the same in every lane.
+    pub fn outer_lanes<T: Real>(&self) -> impl Iterator<Item = (T, T)> {
+        self.outer.iter().map(
+            #[inline(always)]
+            |point| (T::splat(point.z), T::splat(point.log_weight)),
+        )
+    }
+
+    pub fn gauss(Rule(outer, middle, inner): Rule) -> Self {
+        static TABLES: [OnceLock<Arc<[Point]>>; 16] = [const { OnceLock::new() }; 16];
+        let table = Arc::clone(TABLES[middle].get_or_init(|| truncated(middle)));
+        Self { outer: hermite(outer), middle: table, middle_count: middle, inner: hermite(inner), inner_count: inner }
+    }
+
+    /// The `index`th of a sequence of stratified rules whose points together fill the space evenly.
+    /// Gauss rules suit smooth integrands; quantiles need these.
+    pub fn scattered(index: usize) -> Self {
+        const OUTER: usize = 10;
+        const MIDDLE: usize = 4;
+        /// Wider than the posterior, which keeps the weights bounded in its tails.
+        const WIDTH: f64 = 1.25;
+        let shift = |irrational: f64, index: usize| (0.5 + index as f64 * irrational).fract().clamp(1e-4, 1.0 - 1e-4);
+        let stratum = |cut: f64, width: f64, upper_share: f64, count: usize| {
+            let mass = Normal::standard().sf(cut / width);
+            let z = -Normal::standard().inverse_cdf(mass * upper_share / count as f64);
+            Point { z: width * z, log_weight: (mass * width / count as f64).ln() + z * z / 2.0 }
+        };
+        let (first, second) = (shift(0.754_877_666, index), shift(0.569_840_291, index));
+        let middle = |cut: f64| {
+            (0..MIDDLE)
+                .map(move |k| stratum(cut, WIDTH, k as f64 + second, MIDDLE))
+                .map(move |point| Point { z: point.z - cut, ..point })
+        };
+        let inner =
+            |node: usize| stratum(f64::NEG_INFINITY, 1.0, shift(0.618_033_989, index * OUTER * MIDDLE + node), 1);
+        Self {
+            outer: (0..OUTER).map(|k| stratum(f64::NEG_INFINITY, WIDTH, k as f64 + first, OUTER)).collect(),
+            middle: cuts().flat_map(middle).collect(),
+            middle_count: MIDDLE,
+            inner: (0..OUTER * MIDDLE).map(inner).collect(),
+            inner_count: 1,
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! A regression's posterior, in coordinates in which it is close to normal.
+//!
+//! The outcome is standardised. The coordinates are then, in order:
+//!
+//! - the intercept, or the middle threshold with the gaps outwards from it through a softplus;
+//! - the slopes;
+//! - the smooths' penalised coefficients, rotated so that the data inform them independently, and
+//!   each standardised by its approximate posterior given the smooth's sd. That removes the funnel
+//!   whether the data say much about a coefficient or little;
+//! - the log of each scale above its bound.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use nalgebra::{DMatrix, DVector};
+use num_dual::{Dual64, DualNum};
+use rand::{RngExt, SeedableRng};
+use simnuts_sampler::{LogDensity, Random, diagnostics::mean_and_variance, optimize::find_modes};
+
+use super::{
+    Family, Regression, RegressionPriors, Values,
+    likelihood::{self, Likelihood},
+    priors::Resolved,
+};
+use crate::softplus;
+
+/// One rotated coefficient of a smooth. Its likelihood is about exp(`pull` w − `information` w² / 2).
+#[derive(Clone, Copy)]
+struct Wiggle {
+    /// The place of its smooth's sd among the scales.
+    scale: usize,
+    information: f64,
+    pull: f64,
+}
+
+impl Wiggle {
+    /// The coefficient, and its approximate posterior sd, given the smooth's sd.
+    fn at<D: DualNum<Primitive = f64> + Copy>(&self, z: f64, sd: D) -> (D, D) {
+        let variance = ((sd * sd).recip() + self.information).recip();
+        let spread = variance.sqrt();
+        (variance * self.pull + spread * z, spread)
+    }
+}
+
+/// The log-density of a [`Regression`].
+pub struct RegressionPosterior<'a> {
+    model: &'a Regression,
+    priors: Resolved,
+    likelihood: Box<dyn Likelihood>,
+    /// The outcome's mean and sd; 0 and 1 for a discrete one.
+    centre: f64,
+    unit: f64,
+    /// The threshold from which the others are measured.
+    anchor: usize,
+    wiggles: Vec<Wiggle>,
+    rotations: Vec<DMatrix<f64>>,
+    /// The linear columns' share of each rotated column, which the sampled slopes absorb.
+    absorbed: DMatrix<f64>,
+    /// Where the slopes, the wiggles and the scales lie among the coordinates.
+    parts: [Range<usize>; 3],
+    start: Vec<f64>,
+}
+
+impl<'a> RegressionPosterior<'a> {
+    /// Prepares the coordinates.
+    pub fn new(model: &'a Regression, priors: &RegressionPriors) -> Result<Self> {
+        let (centre, variance) =
+            if model.family.is_discrete() { (0.0, 1.0) } else { mean_and_variance(&model.outcome) };
+        let outcome: Vec<f64> = model.outcome.iter().map(|y| (y - centre) / variance.sqrt()).collect();
+        let mut columns = model.linear_columns();
+        let linear = columns.ncols();
+        let (mut wiggles, mut rotations, mut absorbed) = (Vec::new(), Vec::new(), DMatrix::zeros(linear, 0));
+        for (index, smooth) in model.smooths.iter().enumerate() {
+            let (fixed, penalised) = (columns.columns(0, linear), smooth.basis.columns(1, smooth.basis.ncols() - 1));
+            let shares =
+                fixed.tr_mul(&fixed).cholesky().expect("the columns are independent").solve(&fixed.tr_mul(&penalised));
+            let rest = penalised - fixed * &shares;
+            let eigen = rest.tr_mul(&rest).symmetric_eigen();
+            let scale = model.noise_count() + index;
+            wiggles.extend(eigen.eigenvalues.iter().map(|&size| Wiggle {
+                scale,
+                information: size.max(0.0),
+                pull: 0.0,
+            }));
+            columns.extend((rest * &eigen.eigenvectors).column_iter());
+            absorbed.extend((shares * &eigen.eigenvectors).column_iter());
+            rotations.push(eigen.eigenvectors);
+        }
+
+        let locations = model.levels.len().max(2) - 1;
+        let below = |level: usize| {
+            (outcome.iter().filter(|&&y| y <= level as f64).count() as f64 + 0.5) / (outcome.len() as f64 + 1.0)
+        };
+        let anchor =
+            (0..locations).min_by(|&a, &b| (below(a) - 0.5).abs().total_cmp(&(below(b) - 0.5).abs())).unwrap_or(0);
+        let (first_wiggle, priors) = (locations + linear - 1, priors.resolve(model));
+        let first_scale = first_wiggle + wiggles.len();
+        let mut posterior = Self {
+            model,
+            likelihood: likelihood::new(model.family, &columns, &outcome),
+            centre,
+            unit: variance.sqrt(),
+            anchor,
+            wiggles,
+            rotations,
+            absorbed: absorbed.remove_row(0),
+            parts: [locations..first_wiggle, first_wiggle..first_scale, first_scale..first_scale + priors.scales.len()],
+            start: vec![0.0; first_scale + priors.scales.len()],
+            priors,
+        };
+        if !model.smooths.is_empty() {
+            posterior.fit_wiggles()?;
+        }
+        Ok(posterior)
+    }
+
+    /// Matches each wiggle's approximate likelihood to the real one at the mode.
+    fn fit_wiggles(&mut self) -> Result<()> {
+        const NUDGE: f64 = 1e-3;
+        let start = self.start(&mut Random::seed_from_u64(0));
+        self.start = find_modes(self, &[start])?.swap_remove(0).normal.centre.data.into();
+        let mut numbers = vec![0.0; self.dim() + 1];
+        let (coefficients, own) = self.unpack(&self.start, &mut numbers);
+        let gradient = |coefficients: &[f64]| {
+            let mut gradient = vec![0.0; coefficients.len()];
+            self.likelihood.evaluate(coefficients, own, &mut gradient, &mut vec![0.0; own.len()]);
+            gradient
+        };
+        let (here, first) = (gradient(coefficients), 1 + self.parts[0].len());
+        coefficients[0] += NUDGE;
+        let per_row = ((here[0] - gradient(coefficients)[0]) / NUDGE / self.model.outcome.len() as f64).abs();
+        for (k, wiggle) in self.wiggles.iter_mut().enumerate() {
+            wiggle.information *= per_row;
+            wiggle.pull = here[first + k] + wiggle.information * coefficients[first + k];
+        }
+        self.start[self.parts[1].clone()].fill(0.0);
+        Ok(())
+    }
+
+    /// Scale `k` in standardised units, and the unit in which it is reported.
+    fn scale(&self, x: &[f64], k: usize) -> (f64, f64) {
+        let bound = self.priors.scales[k].1;
+        (bound + x[self.parts[2].start + k].exp(), if bound == 0.0 { self.unit } else { 1.0 })
+    }
+
+    /// Thresholds in order of distance from the anchor, each with its inner neighbour and the gap's sign.
+    fn outwards(&self) -> impl DoubleEndedIterator<Item = (usize, usize, f64)> {
+        (self.anchor + 1..self.parts[0].start)
+            .map(|k| (k, k - 1, 1.0))
+            .chain((0..self.anchor).rev().map(|k| (k, k + 1, -1.0)))
+    }
+
+    /// Writes the arguments of the likelihood to `numbers`.
+    fn unpack<'n>(&self, x: &[f64], numbers: &'n mut [f64]) -> (&'n mut [f64], &'n mut [f64]) {
+        let [slopes, wiggles, _] = &self.parts;
+        let (coefficients, own) = numbers.split_at_mut(1 + slopes.len() + wiggles.len());
+        coefficients[1..=slopes.len()].copy_from_slice(&x[slopes.clone()]);
+        let mut sd = (usize::MAX, 0.0);
+        for ((coefficient, wiggle), &z) in
+            coefficients[1 + slopes.len()..].iter_mut().zip(&self.wiggles).zip(&x[wiggles.clone()])
+        {
+            if sd.0 != wiggle.scale {
+                sd = (wiggle.scale, self.scale(x, wiggle.scale).0);
+            }
+            *coefficient = wiggle.at(z, sd.1).0;
+        }
+        if self.model.family == Family::Ordinal {
+            own[self.anchor] = x[self.anchor];
+            self.outwards().for_each(|(k, inner, sign)| own[k] = own[inner] + sign * softplus(x[k]));
+        } else {
+            coefficients[0] = x[0];
+            (0..self.model.noise_count()).for_each(|k| own[k] = self.scale(x, k).0);
+        }
+        (
+            coefficients,
+            &mut own[..if self.model.family.is_discrete() { slopes.start } else { self.model.noise_count() }],
+        )
+    }
+
+    /// Slope `k` without what it has absorbed from the smooths, in the outcome's units.
+    fn slope(&self, coefficients: &[f64], k: usize) -> f64 {
+        let absorbed: f64 =
+            self.absorbed.row(k).iter().zip(&coefficients[1 + self.parts[0].len()..]).map(|(share, w)| share * w).sum();
+        (coefficients[1 + k] - absorbed) * self.unit
+    }
+
+    fn values_without_wiggles(&self, x: &[f64], numbers: &mut [f64]) -> Values {
+        let (coefficients, own) = self.unpack(x, numbers);
+        Values {
+            location: if self.model.family == Family::Ordinal {
+                own.into()
+            } else {
+                vec![self.centre + self.unit * x[0]]
+            },
+            slopes: (0..self.parts[0].len()).map(|k| self.slope(coefficients, k)).collect(),
+            wiggles: Vec::new(),
+            scales: (0..self.parts[2].len()).map(|k| self.scale(x, k)).map(|(scale, unit)| scale * unit).collect(),
+        }
+    }
+
+    /// The parameters at the coordinates `x`.
+    pub fn values(&self, x: &[f64]) -> Values {
+        let mut numbers = vec![0.0; x.len() + 1];
+        let values = self.values_without_wiggles(x, &mut numbers);
+        let mut rotated = numbers[1 + self.parts[0].len()..].iter().map(|w| w * self.unit);
+        let wiggles =
+            self.rotations.iter().map(|rotation| rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref()));
+        Values { wiggles: wiggles.collect(), ..values }
+    }
+}
+
+impl LogDensity for RegressionPosterior<'_> {
+    fn dim(&self) -> usize {
+        self.start.len()
+    }
+
+    fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
+        let ([slopes, wiggles, scales], priors) = (&self.parts, &self.priors);
+        let mut scratch = vec![0.0; 2 * (x.len() + 1)];
+        let (numbers, adjoints) = scratch.split_at_mut(x.len() + 1);
+        let (coefficients, own) = self.unpack(x, numbers);
+        let (by_coefficient, by_own) = adjoints.split_at_mut(coefficients.len());
+        let mut total = self.likelihood.evaluate(coefficients, own, by_coefficient, by_own);
+
+        if self.model.family == Family::Ordinal {
+            for (threshold, by_threshold) in own.iter().zip(by_own.iter_mut()) {
+                let (value, slope) = priors.location.with_slope(*threshold);
+                (total, *by_threshold) = (total + value, *by_threshold + slope);
+            }
+            for (k, inner, sign) in self.outwards().rev() {
+                let log_stretch = x[k] - (own[k] - own[inner]).abs();
+                total += log_stretch;
+                gradient[k] = (sign * by_own[k] - 1.0) * log_stretch.exp() + 1.0;
+                by_own[inner] += by_own[k];
+            }
+            gradient[self.anchor] = by_own[self.anchor];
+        } else {
+            let (value, slope) = priors.location.with_slope(self.centre + self.unit * x[0]);
+            (total, gradient[0]) = (total + value, by_coefficient[0] + slope * self.unit);
+        }
+
+        let (by_slope, by_wiggle) = by_coefficient[1..].split_at_mut(slopes.len());
+        for (k, unit) in priors.slope_units.iter().enumerate() {
+            let (value, slope) = priors.slope.with_slope(self.slope(coefficients, k) / unit);
+            let by_prior = slope * self.unit / unit;
+            (total, gradient[slopes.start + k]) = (total + value, by_slope[k] + by_prior);
+            by_wiggle.iter_mut().zip(self.absorbed.row(k).iter()).for_each(|(slope, share)| *slope -= by_prior * share);
+        }
+
+        for (k, &(prior, bound)) in priors.scales.iter().enumerate() {
+            let (scale, unit) = self.scale(x, k);
+            let (value, slope) = prior.with_slope(scale * unit);
+            let mut by_scale = slope * unit + if k < self.model.noise_count() { by_own[k] } else { 0.0 };
+            // Each wiggle is N(0, scale), and its standardisation has a Jacobian.
+            let (sd, mut jacobian) = (Dual64::from_re(scale).derivative(), Dual64::from_re(1.0));
+            for (j, wiggle) in self.wiggles.iter().enumerate().filter(|(_, wiggle)| wiggle.scale == k) {
+                let (coefficient, spread) = wiggle.at(x[wiggles.start + j], sd);
+                let log_prior = (coefficient / sd).powi(2) * -0.5;
+                jacobian *= spread / sd;
+                total += log_prior.re;
+                by_scale += log_prior.eps + by_wiggle[j] * coefficient.eps;
+                gradient[wiggles.start + j] = (by_wiggle[j] - coefficient.re / (scale * scale)) * spread.re;
+            }
+            total += value + x[scales.start + k] + jacobian.re.ln();
+            gradient[scales.start + k] = (by_scale + jacobian.eps / jacobian.re) * (scale - bound) + 1.0;
+        }
+        total
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.model.parameter_names()
+    }
+
+    fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
+        self.model.report(&self.values_without_wiggles(x, &mut vec![0.0; x.len() + 1]), reported);
+    }
+
+    fn start(&self, rng: &mut Random) -> Vec<f64> {
+        let reach = 1.0 / (self.dim() as f64).sqrt();
+        self.start.iter().map(|centre| centre + rng.random_range(-reach..reach)).collect()
+    }
+
+    fn cost(&self) -> usize {
+        4 * self.likelihood.size()
+    }
+}

@@ -1,0 +1,78 @@
+//! The priors of a regression.
+
+use anyhow::Result;
+use simnuts_sampler::diagnostics::mean_and_variance;
+
+use super::{Family, Regression};
+use crate::prior::{Prior, Priors};
+
+/// The priors that the user has set. The others follow the data's scale.
+#[derive(Clone, Debug, Default)]
+pub struct RegressionPriors {
+    coefficients: Option<Prior>,
+    intercept: Option<Prior>,
+    sigma: Option<Prior>,
+    nu: Option<Prior>,
+    smooth_sd: Option<Prior>,
+}
+
+impl Priors for RegressionPriors {
+    const CLASSES: &[&str] = &["coefficients", "intercept", "sigma", "nu", "smooth_sd"];
+
+    fn set(&mut self, class: &str, distribution: &str) -> Result<()> {
+        let prior: Prior = distribution.parse()?;
+        match class {
+            "coefficients" => self.coefficients = Some(prior.unbounded()?),
+            "intercept" => self.intercept = Some(prior.unbounded()?),
+            "sigma" => self.sigma = Some(prior),
+            "nu" => self.nu = Some(prior),
+            _ => self.smooth_sd = Some(prior),
+        }
+        Ok(())
+    }
+}
+
+/// The priors for one model.
+#[derive(Clone, Debug)]
+pub(super) struct Resolved {
+    pub location: Prior,
+    pub slope: Prior,
+    /// A standardised slope over its unit is what `slope` applies to.
+    pub slope_units: Vec<f64>,
+    /// The prior of each scale, and its lower bound.
+    pub scales: Vec<(Prior, f64)>,
+}
+
+impl RegressionPriors {
+    /// Whether no prior that this model uses depends on its outcome.
+    pub(super) fn are_fixed(&self, family: Family, has_smooths: bool) -> bool {
+        let needed =
+            [self.coefficients, self.intercept, self.sigma].into_iter().chain(has_smooths.then_some(self.smooth_sd));
+        family.is_discrete() || needed.into_iter().all(|prior| prior.is_some())
+    }
+
+    pub(super) fn resolve(&self, model: &Regression) -> Resolved {
+        let (mean, variance) = if model.family.is_discrete() { (0.0, 1.0) } else { mean_and_variance(&model.outcome) };
+        let width = 2.5 * variance.sqrt();
+        let or_scaled = |prior: Option<Prior>, centre: f64| prior.unwrap_or(Prior::StudentT(3.0, centre, width));
+        let units = model.design.sds[1..].iter().copied().chain(model.smooths.iter().map(|smooth| smooth.linear_sd));
+        let mut scales = vec![(or_scaled(self.sigma, 0.0), 0.0), (self.nu.unwrap_or(Prior::Gamma(2.0, 0.1)), 1.0)];
+        scales.truncate(model.noise_count());
+        scales.extend(model.smooths.iter().map(|_| (or_scaled(self.smooth_sd, 0.0), 0.0)));
+        Resolved {
+            location: or_scaled(self.intercept, mean),
+            slope: self.coefficients.unwrap_or(Prior::Normal(0.0, width)),
+            slope_units: units.map(|unit| if self.coefficients.is_some() { unit } else { 1.0 }).collect(),
+            scales,
+        }
+    }
+
+    /// A sentence that states the priors used for `model`.
+    pub fn describe(&self, model: &Regression) -> String {
+        let Resolved { location, slope, scales, .. } = self.resolve(model);
+        let names = ["sigma", "nu"][..model.noise_count()].iter().chain(["smooth_sd"].iter());
+        let scales: String = names.zip(scales).map(|(name, (prior, _))| format!(", {name} {prior}")).collect();
+        let unit = if self.coefficients.is_some() { "" } else { " for one sd of the column" };
+        format!("Priors: coefficients {slope}{unit}, intercept {location}{scales}.")
+    }
+}

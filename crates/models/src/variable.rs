@@ -1,0 +1,209 @@
+//! A column as a model sees it: numbers, or a category with levels.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use simnuts_store::{Cells, Column, Table, bad_input, did_you_mean, parse_number};
+
+use crate::formula::{Input, Transform};
+
+/// The values of one input.
+#[derive(Clone, Debug)]
+pub enum Variable {
+    /// NaN where a value is missing.
+    Number(Vec<f64>),
+    /// The first level is the reference.
+    Category {
+        /// The labels.
+        levels: Vec<String>,
+        /// Each row's place among them.
+        codes: Vec<Option<usize>>,
+    },
+}
+
+/// Labels that differ only in case or spacing, or that spell one number, are one level.
+pub(crate) fn level_key(label: &str) -> String {
+    as_number(label).map_or_else(|| label.to_lowercase().split_whitespace().join(" "), |number| number.to_string())
+}
+
+fn as_number(label: &str) -> Option<f64> {
+    parse_number(label, '.').or_else(|| parse_number(label, ','))
+}
+
+impl Variable {
+    /// Reads an input. It is a category if it is in `factor()` or holds no number at all.
+    pub fn read(table: &Table, input: &Input) -> Result<Self> {
+        let cells = table.column(&input.column)?;
+        if input.transform == Transform::Factor || input.transform == Transform::None && !cells.looks_numeric() {
+            return Self::category(cells);
+        }
+        let mut numbers = cells.numbers()?;
+        if let Some(row) = numbers.iter().position(|number| number.abs() > 1e100) {
+            return Err(cells.error(row, "the number is beyond the limit of 1e100"));
+        }
+        if input.transform == Transform::Log {
+            if let Some(row) = numbers.iter().position(|&number| number <= 0.0) {
+                return Err(cells.error(row, format!("{} has no logarithm", numbers[row])));
+            }
+            numbers.iter_mut().for_each(|number| *number = number.ln());
+        }
+        Ok(Self::Number(numbers))
+    }
+
+    /// Reads labels. The levels are sorted, numbers by value, and each takes its commonest spelling.
+    pub fn category(cells: Cells) -> Result<Self> {
+        let texts = cells.texts()?;
+        let mut spellings: IndexMap<String, Vec<&str>> = IndexMap::new();
+        let by_count = texts
+            .iter()
+            .flatten()
+            .counts()
+            .into_iter()
+            .sorted_by_key(|&(text, count)| (std::cmp::Reverse(count), text));
+        by_count.for_each(|(text, _)| spellings.entry(level_key(text)).or_default().push(text));
+        let position = |key: &str| as_number(key).unwrap_or(f64::INFINITY);
+        spellings.sort_by(|a, _, b, _| position(a).total_cmp(&position(b)).then(a.cmp(b)));
+        let codes: HashMap<&str, usize> =
+            spellings.values().zip(0..).flat_map(|(all, code)| all.iter().map(move |&text| (text, code))).collect();
+        Ok(Self::Category {
+            levels: spellings.values().map(|all| all[0].to_owned()).collect(),
+            codes: texts.iter().map(|text| text.map(|text| codes[text])).collect(),
+        })
+    }
+
+    /// The number, or the level's place; NaN if it is missing.
+    pub fn value(&self, row: usize) -> f64 {
+        match self {
+            Self::Number(values) => values[row],
+            Self::Category { codes, .. } => codes[row].map_or(f64::NAN, |code| code as f64),
+        }
+    }
+
+    /// The given rows as a column of a table.
+    pub fn column(&self, rows: impl Iterator<Item = usize>) -> Column {
+        match self {
+            Self::Number(values) => Column::floats(rows.map(|row| values[row])),
+            Self::Category { levels, codes } => {
+                Column::texts(rows.map(|row| codes[row].map_or("", |code| &levels[code])))
+            }
+        }
+    }
+
+    /// The given rows, without the levels that they lack.
+    pub fn take(&self, rows: &[usize]) -> Self {
+        match self {
+            Self::Number(values) => Self::Number(rows.iter().map(|&row| values[row]).collect()),
+            Self::Category { levels, codes } => {
+                let used = rows.iter().filter_map(|&row| codes[row]).unique().sorted().collect_vec();
+                Self::Category {
+                    levels: used.iter().map(|&code| levels[code].clone()).collect(),
+                    codes: rows.iter().map(|&row| used.binary_search(&codes[row]?).ok()).collect(),
+                }
+            }
+        }
+    }
+
+    /// Makes `level` the reference.
+    pub(crate) fn relevel(&mut self, name: &str, level: &str) -> Result<()> {
+        let Self::Category { levels, codes } = self else {
+            bad_input!("`{name}` holds numbers, so it has no reference level; write factor({name}) in a formula");
+        };
+        let Some(first) = levels.iter().position(|known| level_key(known) == level_key(level)) else {
+            bad_input!("`{name}` has no level `{level}`; {}", did_you_mean(level, levels.iter()));
+        };
+        levels[..=first].rotate_right(1);
+        codes
+            .iter_mut()
+            .flatten()
+            .for_each(|code| *code = if *code == first { 0 } else { *code + usize::from(*code < first) });
+        Ok(())
+    }
+}
+
+/// Reads each input, and applies the `COLUMN=LEVEL` choices of reference.
+pub fn read_variables(table: &Table, inputs: &[Input], references: &[String]) -> Result<Vec<Variable>> {
+    let mut variables = inputs.iter().map(|input| Variable::read(table, input)).collect::<Result<Vec<_>>>()?;
+    for choice in references {
+        let Some((name, level)) = choice.split_once('=') else { bad_input!("write --reference as COLUMN=LEVEL") };
+        let Some(place) = inputs.iter().position(|input| input.column.eq_ignore_ascii_case(name.trim())) else {
+            bad_input!(
+                "--reference names `{name}`, which is not in the model; {}",
+                did_you_mean(name, inputs.iter().map(Input::name))
+            );
+        };
+        variables[place].relevel(name, level).map_err(|error| table.error(error))?;
+    }
+    Ok(variables)
+}
+
+/// The rows of each unit, such as a participant, in sorted order of their ids.
+pub struct Units {
+    /// The ids. Those made of several columns are joined with `/`.
+    pub ids: Vec<String>,
+    /// The rows of each.
+    pub rows: Vec<Vec<usize>>,
+}
+
+impl Units {
+    /// Groups `rows` by the columns called `names`.
+    pub fn read(table: &Table, names: &[String], rows: impl Iterator<Item = usize>) -> Result<Self> {
+        let columns = names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
+        let texts = columns.iter().map(Cells::texts).collect::<Result<Vec<_>>>()?;
+        let mut groups: IndexMap<Vec<&str>, Vec<usize>> = IndexMap::new();
+        for row in rows {
+            let part = |(texts, cells): (&Vec<_>, &Cells)| {
+                Option::ok_or_else(texts[row], || cells.error(row, "the id is missing"))
+            };
+            groups.entry(texts.iter().zip(&columns).map(part).collect::<Result<_>>()?).or_default().push(row);
+        }
+        // Shorter first, which puts 9 before 10.
+        groups.sort_by_cached_key(|id, _| id.iter().map(|&part| (part.len(), part)).collect_vec());
+        let mut seen = HashMap::new();
+        for (id, rows) in &groups {
+            let loose = |part: &&str| part.strip_suffix(".0").unwrap_or(part).to_lowercase();
+            if let Some(other) = seen.insert(id.iter().map(loose).collect_vec(), id) {
+                let cause = format!(
+                    "`{}` and `{}` could be one id or two; spell them alike or clearly apart",
+                    other.join("/"),
+                    id.join("/")
+                );
+                return Err(columns[0].error(rows[0], cause));
+            }
+        }
+        Ok(Self { ids: groups.keys().map(|id| id.join("/")).collect(), rows: groups.into_values().collect() })
+    }
+
+    /// For each unit, a row in which `variable` is present, if any. It must not vary within the unit.
+    fn constant_rows(&self, variable: &Variable, cells: Cells, table: &Table) -> Result<Vec<Option<usize>>> {
+        let constant_row = |(id, rows): (&String, &Vec<usize>)| {
+            let mut present = rows.iter().copied().filter(|&row| !variable.value(row).is_nan());
+            let Some(first) = present.next() else { return Ok(None) };
+            match present.find(|&row| variable.value(row) != variable.value(first)) {
+                None => Ok(Some(first)),
+                Some(row) => {
+                    let (other, number) = (cells.get(first).unwrap_or_default(), table.row_number(first));
+                    Err(cells.error(row, format!("it varies within the participant `{id}`, who has {other} in row {number}; for repeat visits, give --id several columns")))
+                }
+            }
+        };
+        self.ids.iter().zip(&self.rows).map(constant_row).collect()
+    }
+
+    /// Reduces variables with a value in each row to one value for each unit, and drops the units that lack one.
+    pub fn keep_complete(&mut self, table: &Table, inputs: &[Input], variables: &[Variable]) -> Result<Vec<Variable>> {
+        let rows = inputs
+            .iter()
+            .zip(variables)
+            .map(|(input, variable)| self.constant_rows(variable, table.column(&input.column)?, table));
+        let rows = rows.collect::<Result<Vec<_>>>()?;
+        let complete = (0..self.ids.len()).filter(|&unit| rows.iter().all(|rows| rows[unit].is_some())).collect_vec();
+        self.ids = complete.iter().map(|&unit| std::mem::take(&mut self.ids[unit])).collect();
+        self.rows = complete.iter().map(|&unit| std::mem::take(&mut self.rows[unit])).collect();
+        let reduce = |(variable, rows): (&Variable, &Vec<Option<usize>>)| {
+            variable.take(&complete.iter().filter_map(|&unit| rows[unit]).collect_vec())
+        };
+        Ok(variables.iter().zip(&rows).map(reduce).collect())
+    }
+}

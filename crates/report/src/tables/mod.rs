@@ -1,0 +1,67 @@
+//! Results as tables of text, for the terminal and the page.
+
+mod bench;
+mod fit;
+mod study;
+
+pub use bench::benchmark;
+pub use fit::estimates;
+pub(crate) use study::axes;
+pub use study::{calibration_verdict, failures, performance, read_summary, timings};
+
+/// A table that is ready to show.
+#[derive(Clone, Debug, Default)]
+pub struct TextTable {
+    /// What it shows.
+    pub title: String,
+    /// The columns' names.
+    pub header: Vec<String>,
+    /// How many leading columns hold labels and not numbers.
+    pub labels: usize,
+    /// The cells.
+    pub rows: Vec<Vec<String>>,
+}
+
+impl TextTable {
+    /// A table with no rows yet.
+    pub fn new(title: impl Into<String>, header: impl IntoIterator<Item = impl Into<String>>, labels: usize) -> Self {
+        Self { title: title.into(), header: header.into_iter().map(Into::into).collect(), labels, rows: Vec::new() }
+    }
+
+    fn without_empty_columns(mut self) -> Self {
+        for k in (self.labels..self.header.len()).rev() {
+            if self.rows.iter().all(|row| row[k].is_empty()) {
+                self.header.remove(k);
+                self.rows.iter_mut().for_each(|row| drop(row.remove(k)));
+            }
+        }
+        self
+    }
+}
+
+/// A number to so many significant digits, without trailing zeros.
+pub fn short(value: f64, digits: usize) -> String {
+    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
+    match rounded.abs() {
+        _ if value.is_nan() => String::new(),
+        0.0 => "0".into(),
+        1e-5..1e7 => rounded.to_string(),
+        _ => format!("{rounded:e}"),
+    }
+}
+
+/// A number with as many decimals as give its `error` two significant digits.
+fn to_precision_of(value: f64, error: f64) -> String {
+    match 1.0 - error.log10().floor() {
+        _ if value.is_nan() => String::new(),
+        decimals @ -5.0..=8.0 => format!("{value:.*}", decimals.max(0.0) as usize),
+        _ => short(value, 4),
+    }
+}
+
+/// A span of time in the unit that suits it.
+pub fn duration(seconds: f64) -> String {
+    let units = [(3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms")];
+    let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= 1.5 * size).unwrap_or((1e-6, "µs"));
+    if seconds.is_nan() { String::new() } else { format!("{} {unit}", short(seconds / size, 3)) }
+}

@@ -1,0 +1,174 @@
+//! A study's performance, failures and times.
+
+use std::path::Path;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use simnuts_store::{Column, Frame};
+
+use super::{TextTable, duration, short, to_precision_of};
+use crate::{columns, groups};
+
+/// With more rows than this, scenarios are averaged.
+const MOST_ROWS: usize = 40;
+const MOST_FOCUS: usize = 6;
+/// The chance that a correct method fails its calibration.
+const CALIBRATION_LEVEL: f64 = 0.01;
+
+/// The rows of `summary.parquet` for the parameters of main interest, or for all in a calibration.
+pub fn read_summary(folder: &Path) -> Result<Frame> {
+    let mut summary = Frame::default();
+    Frame::read_batches(
+        &folder.join("summary.parquet"),
+        |_| true,
+        |batch| {
+            let (parameter, is_calibration) = (batch.column("parameter")?, summary.note("kind") == "calibration");
+            let focus = summary.note("focus").lines().take(MOST_FOCUS).collect_vec();
+            let rows =
+                (0..batch.rows()).filter(|&row| is_calibration || focus.contains(&&*parameter.text(row))).collect_vec();
+            summary.append(batch.take(rows.into_iter()))
+        },
+    )?;
+    Ok(summary)
+}
+
+/// The settings that vary.
+pub(crate) fn axes(summary: &Frame) -> Vec<(&String, &Column)> {
+    summary.columns.iter().skip(1).take_while(|(name, _)| *name != "method").collect()
+}
+
+/// The main measures with their Monte Carlo errors, by scenario or averaged over scenarios.
+pub fn performance(summary: &Frame) -> Result<TextTable> {
+    let [scenario, method, parameter, subset, measure] =
+        columns(summary, ["scenario", "method", "parameter", "subset", "measure"])?;
+    let [value, mcse] = columns(summary, ["value", "mcse"])?;
+    let measures = [
+        ("bias", "bias", 1.0),
+        ("relative_bias", "rel. bias %", 100.0),
+        ("coverage", "coverage %", 100.0),
+        ("ci_length", "length", 1.0),
+        ("power", "power %", 100.0),
+        ("type_1_error", "type I %", 100.0),
+        ("convergence", "converged %", 100.0),
+    ];
+    let own = (0..summary.rows()).filter(|&row| subset.text(row) == "own").collect_vec();
+    let is_averaged = own.iter().filter(|&&row| measure.text(row) == "bias").count() > MOST_ROWS;
+    let place = |names: &str, name: &str| summary.note(names).lines().position(|known| known == name);
+    let mut lines: IndexMap<_, Vec<usize>> = IndexMap::new();
+    for row in own {
+        let scenario = if is_averaged { 0 } else { scenario.number(row) as usize };
+        lines
+            .entry((scenario, place("methods", &method.text(row)), place("focus", &parameter.text(row))))
+            .or_default()
+            .push(row);
+    }
+    lines.sort_keys();
+
+    let mut labels =
+        if is_averaged { Vec::new() } else { summary.columns.iter().take(1).chain(axes(summary)).collect() };
+    labels.extend(["method", "parameter"].iter().filter_map(|name| summary.columns.get_key_value(*name)));
+    let count = (0..summary.rows()).map(|row| scenario.number(row) as usize).dedup().count();
+    let scope = if is_averaged && count > 1 { format!(", averaged over {count} scenarios") } else { String::new() };
+    let header = labels.iter().map(|label| label.0.as_str()).chain(measures.map(|measure| measure.1));
+    let mut table = TextTable::new(
+        format!("Performance of converged fits{scope}, with Monte Carlo errors in brackets"),
+        header,
+        labels.len(),
+    );
+    for rows in lines.values() {
+        let cells = measures.map(|(name, _, factor)| {
+            let rows =
+                rows.iter().filter(|&&row| measure.text(row) == name && !value.number(row).is_nan()).collect_vec();
+            let mean = factor * rows.iter().map(|&&row| value.number(row)).sum::<f64>() / rows.len() as f64;
+            let error =
+                factor * rows.iter().map(|&&row| mcse.number(row).powi(2)).sum::<f64>().sqrt() / rows.len() as f64;
+            match error > 0.0 {
+                true if factor > 1.0 => format!("{mean:.1} ({error:.1})"),
+                true => format!("{} ({})", to_precision_of(mean, error), short(error, 2)),
+                false => short(mean, 3),
+            }
+        });
+        table.rows.push(labels.iter().map(|label| label.1.text(rows[0]).into()).chain(cells).collect());
+    }
+    Ok(table.without_empty_columns())
+}
+
+/// For a calibration, a row for each scenario and method, and whether all pass.
+pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, bool)> {
+    let [parameter, subset, measure, value] = columns(summary, ["parameter", "subset", "measure", "value"])?;
+    let is = |row: usize, name: &str| subset.text(row) == "own" && measure.text(row) == name;
+    let tests = (0..summary.rows()).filter(|&row| is(row, "rank_uniformity")).count();
+    let labels = summary.columns.iter().take(axes(summary).len() + 2).collect_vec();
+    let header =
+        labels.iter().map(|label| label.0.as_str()).chain(["verdict", "least uniform", "its p-value", "converged %"]);
+    let limit = CALIBRATION_LEVEL / tests.max(1) as f64;
+    let title = format!(
+        "Calibration: ranks pass where every p-value exceeds {} ({CALIBRATION_LEVEL} over {tests} tests)",
+        short(limit, 2)
+    );
+    let (mut table, mut all_pass) = (TextTable::new(title, header, labels.len() + 2), true);
+    for rows in groups(summary, "scenario", 0..summary.rows())?.into_values() {
+        for rows in groups(summary, "method", rows)?.into_values() {
+            let least = |name: &str| {
+                rows.iter()
+                    .copied()
+                    .filter(|&row| is(row, name))
+                    .min_by(|&a, &b| value.number(a).total_cmp(&value.number(b)))
+            };
+            let (worst, converged) =
+                (least("rank_uniformity"), least("convergence").map_or(0.0, |row| value.number(row)));
+            let p = worst.map_or(f64::NAN, |row| value.number(row));
+            all_pass &= p > limit;
+            let verdict = if p > limit { "pass" } else { "FAIL" };
+            let cells = [
+                verdict.into(),
+                worst.map_or(String::new(), |row| parameter.text(row).into()),
+                short(p, 2),
+                format!("{:.1}", 100.0 * converged),
+            ];
+            table.rows.push(labels.iter().map(|label| label.1.text(rows[0]).into()).chain(cells).collect());
+        }
+    }
+    Ok((table, all_pass))
+}
+
+/// The fits that did not converge, grouped by reason, from the table of `outcomes.parquet`.
+pub fn failures(outcomes: &Frame) -> Result<TextTable> {
+    let [scenario, method, status, reason, fits] =
+        columns(outcomes, ["scenario", "method", "status", "reason", "fits"])?;
+    let bad = (0..outcomes.rows()).filter(|&row| status.text(row) != "ok");
+    let grouped = bad.into_group_map_by(|&row| [method, status, reason].map(|column| column.text(row).into_owned()));
+    let mut table =
+        TextTable::new("Fits that failed or did not converge", ["method", "status", "reason", "scenarios", "fits"], 4);
+    for (labels, rows) in grouped.into_iter().sorted() {
+        let scenarios = rows.iter().map(|&row| scenario.text(row)).dedup().collect_vec();
+        let listed = format!("{}{}", scenarios.iter().take(6).join(", "), if scenarios.len() > 6 { ", …" } else { "" });
+        table.rows.push(
+            labels
+                .into_iter()
+                .chain([listed, rows.iter().map(|&row| fits.number(row)).sum::<f64>().to_string()])
+                .collect(),
+        );
+    }
+    Ok(table)
+}
+
+/// The time that each method, and each of its algorithms, took.
+pub fn timings(outcomes: &Frame) -> Result<TextTable> {
+    let [fits, seconds] = columns(outcomes, ["fits", "seconds"])?;
+    let mut table = TextTable::new("Time by method", ["method", "algorithm", "fits", "each", "in all"], 2);
+    for (method, rows) in groups(outcomes, "method", 0..outcomes.rows())? {
+        for (algorithm, rows) in groups(outcomes, "algorithm", rows)? {
+            let [fits, seconds] = [fits, seconds].map(|column| rows.iter().map(|&row| column.number(row)).sum::<f64>());
+            table.rows.push(vec![
+                method.clone(),
+                algorithm,
+                fits.to_string(),
+                duration(seconds / fits),
+                duration(seconds),
+            ]);
+        }
+    }
+    Ok(table)
+}
