@@ -36,6 +36,8 @@ struct Crew<'a> {
     density: &'a dyn LogDensity,
     kernel: &'a dyn Kernel,
     seed: u64,
+    /// The number of names.
+    reported: usize,
     chains: Vec<(usize, Option<Running<'a>>)>,
 }
 
@@ -61,6 +63,7 @@ impl Crew<'_> {
                 let step = transition.step(&mut position)?;
                 evaluations += u64::from(step.evaluations);
                 self.density.report_drawing(&position, rng, &mut draws.reported);
+                draws.reported.truncate((draws.steps.len() + 1) * self.reported);
                 draws.positions.extend(&position[..self.density.kept()]);
                 draws.steps.push(step);
             }
@@ -85,6 +88,7 @@ pub(crate) fn with_chains(
         density,
         kernel,
         seed: settings.seed,
+        reported: density.names().len(),
         chains: (thread..CHAINS).step_by(threads).map(|chain| (chain, None)).collect(),
     };
     thread::scope(|scope| {

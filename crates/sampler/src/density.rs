@@ -21,7 +21,7 @@ pub trait LogDensity: Sync {
     /// The names of the reported parameters.
     fn names(&self) -> Vec<String>;
 
-    /// Appends the reported parameters at `x`.
+    /// Appends the reported parameters at `x`. By default they are its leading coordinates, one for each name.
     fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
         reported.extend(x);
     }
@@ -61,7 +61,7 @@ pub trait DualDensity: Sync {
     /// The log-density at the unconstrained point `x`, with the Jacobian of any transform.
     fn log_density<D: DualNum<Primitive = f64> + Copy>(&self, x: &[D]) -> D;
 
-    /// Appends the reported parameters at `x`.
+    /// Appends the reported parameters at `x`. By default they are its leading coordinates, one for each name.
     fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
         reported.extend(x);
     }

@@ -2,6 +2,11 @@
 //!
 //! The motion under a standard normal is a rotation, which is done exactly. Kicks supply the rest
 //! of the force. A quarter turn gives an independent draw when that rest is zero.
+//!
+//! A trajectory that loses too much energy is run again with more care: with exact gradients if it
+//! followed the cubic expansion, and then with smaller steps. That stays exact, because the result
+//! is accepted only if the way back would have needed the same care (as in WALNUTS; Bou-Rabee,
+//! Carpenter, Kleppe and Liu, 2025). A draw is divergent if no level of care is enough.
 
 use std::f64::consts::FRAC_PI_2;
 
@@ -15,8 +20,12 @@ use crate::{
     whitening::{Whitened, dot},
 };
 
-/// Stan's limit is 1,000. Short trajectories have less time to blow up, so ours is stricter.
-const MAX_ENERGY_ERROR: f64 = 100.0;
+/// The range of the energy along a trajectory beyond which it is run again.
+const MAX_ENERGY_RANGE: f64 = 4.0;
+/// The same for the cubic expansion. A chain would stick wherever that underrates the density by more.
+const MAX_CUBIC_ERROR: f64 = 1.0;
+/// How often the step may be halved.
+const HALVINGS: u32 = 4;
 /// No trajectory takes more steps than this.
 pub(crate) const MAX_STEPS: f64 = 256.0;
 
@@ -50,32 +59,109 @@ pub(crate) struct Hmc {
 #[derive(Clone)]
 pub(crate) struct Point {
     pub z: Vec<f64>,
+    momentum: Vec<f64>,
     pub gradient: Vec<f64>,
-    pub log_density: f64,
+    /// Whether `gradient` is the log-density's, and not the expansion's.
+    is_exact: bool,
+    log_density: f64,
+}
+
+impl Point {
+    fn energy(&self) -> f64 {
+        dot(&self.momentum, &self.momentum) / 2.0 - self.log_density
+    }
+
+    fn copy_from(&mut self, other: &Self) {
+        self.z.copy_from_slice(&other.z);
+        self.momentum.copy_from_slice(&other.momentum);
+        self.gradient.copy_from_slice(&other.gradient);
+        (self.is_exact, self.log_density) = (other.is_exact, other.log_density);
+    }
+
+    fn kick(&mut self, time: f64) {
+        for ((momentum, slope), z) in self.momentum.iter_mut().zip(&self.gradient).zip(&self.z) {
+            *momentum += time * (slope + z);
+        }
+    }
+
+    fn rotate(&mut self, (sin, cos): (f64, f64)) {
+        for (z, momentum) in self.z.iter_mut().zip(&mut self.momentum) {
+            (*z, *momentum) = (cos * *z + sin * *momentum, cos * *momentum - sin * *z);
+        }
+    }
+}
+
+/// One way to run a trajectory.
+#[derive(Clone, Copy)]
+struct Care<'a> {
+    steps: u32,
+    cubic: Option<&'a Cubic>,
+}
+
+struct Integrator<'a> {
+    density: Whitened<'a>,
+    evaluations: u32,
+}
+
+impl Integrator<'_> {
+    fn update(&mut self, point: &mut Point, cubic: Option<&Cubic>) {
+        point.is_exact = cubic.is_none();
+        match cubic {
+            Some(cubic) => cubic.gradient(&point.z, &mut point.gradient),
+            None => {
+                point.log_density = self.density.log_density(&point.z, &mut point.gradient);
+                self.evaluations += 1;
+            }
+        }
+    }
+
+    /// Moves `point` along a trajectory. Returns false as soon as its energy strays.
+    fn run(&mut self, point: &mut Point, duration: f64, Care { steps, cubic }: Care) -> bool {
+        let step = duration / f64::from(steps);
+        let (turn, mut lowest, mut highest) = (step.sin_cos(), point.energy(), point.energy());
+        let mut keeps_energy = |point: &Point| {
+            let energy = point.energy();
+            (lowest, highest) = (lowest.min(energy), highest.max(energy));
+            !energy.is_nan() && highest - lowest <= if point.is_exact { MAX_ENERGY_RANGE } else { MAX_CUBIC_ERROR }
+        };
+        if point.is_exact != cubic.is_none() {
+            self.update(point, cubic);
+        }
+        for _ in 0..steps {
+            point.kick(step / 2.0);
+            point.rotate(turn);
+            self.update(point, cubic);
+            point.kick(step / 2.0);
+            if point.is_exact && !keeps_energy(point) {
+                return false;
+            }
+        }
+        if !point.is_exact {
+            point.log_density = self.density.value(&point.z);
+            self.evaluations += 1;
+        }
+        keeps_energy(point)
+    }
 }
 
 pub(crate) struct HmcChain<'a> {
-    density: Whitened<'a>,
+    integrator: Integrator<'a>,
     cubic: Option<&'a Cubic>,
     pub trajectory: Trajectory,
     pub here: Point,
     proposal: Point,
-    momentum: Vec<f64>,
+    way_back: Point,
     rng: Random,
 }
 
 impl Hmc {
     pub fn chain<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> HmcChain<'a> {
         let z: Vec<f64> = self.whitening.whiten(&self.starts[chain]).data.into();
-        let mut density = Whitened::new(density, &self.whitening);
-        let mut gradient = z.clone();
-        let log_density = density.log_density(&z, &mut gradient);
-        if let Some(cubic) = &self.cubic {
-            cubic.gradient(&z, &mut gradient);
-        }
-        let here = Point { z, gradient, log_density };
+        let mut here = Point { momentum: z.clone(), gradient: z.clone(), z, is_exact: true, log_density: 0.0 };
+        let mut integrator = Integrator { density: Whitened::new(density, &self.whitening), evaluations: 0 };
+        integrator.update(&mut here, None);
         let (cubic, trajectory) = (self.cubic.as_ref(), self.trajectory);
-        HmcChain { density, cubic, trajectory, proposal: here.clone(), momentum: here.z.clone(), here, rng }
+        HmcChain { integrator, cubic, trajectory, proposal: here.clone(), way_back: here.clone(), here, rng }
     }
 }
 
@@ -90,63 +176,41 @@ impl Kernel for Hmc {
 }
 
 impl HmcChain<'_> {
+    /// Takes a draw. Its `acceptance` is that of the first try, which is what tuning needs.
     pub fn advance(&mut self) -> Step {
-        let Self { density, cubic, trajectory, here, proposal, momentum, rng } = self;
-        let mut duration = trajectory.duration * (1.0 + trajectory.jitter * rng.random_range(-1.0..1.0));
-        // An occasional finer step lets a chain into, and out of, places too narrow for the usual one.
-        let step_size = trajectory.step_size / if rng.random_ratio(1, 10) { 2.5 } else { 1.0 };
-        duration = duration.min(MAX_STEPS * step_size);
-        let steps = (duration / step_size + rng.random::<f64>()).max(1.0) as u32;
-        let step_size = duration / f64::from(steps);
-        let (sin, cos) = step_size.sin_cos();
+        let Self { integrator, cubic, trajectory, here, proposal, way_back, rng } = self;
+        let duration = trajectory.duration * (1.0 + trajectory.jitter * rng.random_range(-1.0..1.0));
+        let steps = (duration / trajectory.step_size + rng.random::<f64>()).clamp(1.0, MAX_STEPS) as u32;
+        let exact = (0..=HALVINGS).map(|halvings| Care { steps: steps << halvings, cubic: None });
+        let levels = cubic.map(|cubic| Care { steps, cubic: Some(cubic) }).into_iter().chain(exact);
+        here.momentum.fill_with(|| standard_normal(rng));
+        integrator.evaluations = 0;
 
-        momentum.fill_with(|| standard_normal(rng));
-        let energy = dot(momentum, momentum) / 2.0 - here.log_density;
-        proposal.z.copy_from_slice(&here.z);
-        proposal.gradient.copy_from_slice(&here.gradient);
-        let kick = |momentum: &mut [f64], point: &Point, time: f64| {
-            for ((momentum, slope), z) in momentum.iter_mut().zip(&point.gradient).zip(&point.z) {
-                *momentum += time * (slope + z);
-            }
-        };
-        let mut evaluations = 0;
-        for step in 0..steps {
-            kick(momentum, proposal, if step == 0 { step_size / 2.0 } else { step_size });
-            for (z, momentum) in proposal.z.iter_mut().zip(momentum.iter_mut()) {
-                (*z, *momentum) = (cos * *z + sin * *momentum, cos * *momentum - sin * *z);
-            }
-            if let Some(cubic) = cubic {
-                cubic.gradient(&proposal.z, &mut proposal.gradient);
-                continue;
-            }
-            proposal.log_density = density.log_density(&proposal.z, &mut proposal.gradient);
-            evaluations += 1;
-            if !proposal.log_density.is_finite() {
-                break;
+        let found = levels.clone().enumerate().find(|&(_, care)| {
+            proposal.copy_from(here);
+            integrator.run(proposal, duration, care)
+        });
+        let (mut acceptance, mut step_size) = (0.0, duration / f64::from(steps));
+        if let Some((level, care)) = found {
+            let probability = (here.energy() - proposal.energy()).exp().min(1.0);
+            (acceptance, step_size) = (if level == 0 { probability } else { 0.0 }, duration / f64::from(care.steps));
+            let needs_as_much_care = |care| {
+                way_back.copy_from(proposal);
+                !integrator.run(way_back, -duration, care)
+            };
+            if rng.random::<f64>() < probability && levels.take(level).all(needs_as_much_care) {
+                std::mem::swap(here, proposal);
             }
         }
-        kick(momentum, proposal, step_size / 2.0);
-        if cubic.is_some() {
-            proposal.log_density = density.value(&proposal.z);
-            evaluations += 1;
-        }
-
-        let proposed_energy = dot(momentum, momentum) / 2.0 - proposal.log_density;
-        let divergent = !proposed_energy.is_finite() || proposed_energy - energy > MAX_ENERGY_ERROR;
-        let acceptance = if divergent { 0.0 } else { (energy - proposed_energy).exp().min(1.0) };
-        let accepted = rng.random::<f64>() < acceptance;
-        if accepted {
-            std::mem::swap(here, proposal);
-        }
-        let energy = if accepted { proposed_energy } else { energy };
-        Step { log_density: here.log_density, energy, acceptance, step_size, evaluations, divergent }
+        let (evaluations, divergent) = (integrator.evaluations, found.is_none());
+        Step { log_density: here.log_density, energy: here.energy(), acceptance, step_size, evaluations, divergent }
     }
 }
 
 impl Transition for HmcChain<'_> {
     fn step(&mut self, position: &mut [f64]) -> Result<Step, Error> {
         let step = self.advance();
-        self.density.whitening.unwhiten(&self.here.z, position);
+        self.integrator.density.whitening.unwhiten(&self.here.z, position);
         Ok(step)
     }
 }

@@ -181,20 +181,24 @@ pub(crate) fn run_until_converged(
             let draws = run.draw_count() as f64;
             let divergences = run.divergences() as f64;
             let for_ess = draws * target as f64 / run.min_ess();
-            let keeps_diverging = divergences > 2.0 + 1.5 * MAX_DIVERGENT_SHARE * draws;
-            let gives_up = |limit: usize| keeps_diverging || draws > limit as f64 / 4.0 && for_ess > limit as f64;
-            let beyond_repair = divergences > MAX_DIVERGENT_SHARE * settings.max_draws() as f64 && for_ess <= draws;
-            if run.is_settled()
-                || run.draw_count() >= settings.max_draws()
-                || beyond_repair
-                || patience.is_some_and(gives_up)
-            {
+            let most = settings.max_draws() as f64;
+            let keeps_diverging = divergences > 3.0 + 1.2 * MAX_DIVERGENT_SHARE * draws;
+            // More draws can dilute a few divergences, but only so far.
+            let for_divergences =
+                if keeps_diverging { 0.0 } else { (divergences / MAX_DIVERGENT_SHARE).min(2.0 * for_ess.max(draws)) };
+            let is_hopeless = draws > most / 10.0 && for_ess > 5.0 * most || keeps_diverging && for_ess <= draws;
+            let gives_up = |limit: usize| {
+                keeps_diverging
+                    || draws > limit as f64 / 4.0 && for_ess > limit as f64
+                    || run.diverges() && draws > 3.0 * for_ess
+            };
+            if run.is_settled() || draws >= most || is_hopeless || patience.is_some_and(gives_up) {
                 return Ok(());
             }
-            let for_divergences = if keeps_diverging { 0.0 } else { divergences / MAX_DIVERGENT_SHARE };
-            // A short run's ESS is noisy, so growth is limited by what the target alone justifies.
-            let ceiling = (2.0 * draws).max(1.5 * target as f64);
-            let next = (1.05 * for_ess).max(for_divergences).clamp(1.15 * draws, ceiling);
+            // A short run's ESS is noisy, so the run grows by steps: small ones if draws cost more than checks.
+            let growth = if density.cost() > 100_000 { 1.3 } else { 2.0 };
+            let next =
+                (1.03 * for_ess).max(for_divergences).clamp(1.1 * draws, (growth * draws).max(1.25 * target as f64));
             wanted = (next as usize).min(settings.max_draws());
         }
     })?;

@@ -17,10 +17,12 @@ use crate::{
 
 /// Above this dimension a dense whitening costs more than it saves.
 const MAX_DENSE_DIM: usize = 600;
+/// With an R-hat above this the chains are in different places, and not merely slow.
+const FAR_APART: f64 = 1.3;
 /// The target acceptance of NUTS in successive runs.
 const NUTS_ACCEPTANCE: [f64; 3] = [0.8, 0.95, 0.99];
 /// The factor on HMC's tuned step in successive runs.
-const HMC_STEP_FACTORS: [f64; 4] = [1.0, 0.6, 0.35, 0.2];
+const HMC_STEP_FACTORS: [f64; 2] = [1.0, 0.3];
 
 /// Draws from `density` until the convergence rule holds or a cap is reached.
 pub fn sample(density: &dyn LogDensity, settings: &Settings) -> Result<Run, Error> {
@@ -79,7 +81,14 @@ impl<'a> Attempts<'a> {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
             Sampler::Auto if hmc.trajectory.steps() < MAX_STEPS / 4.0 => {
                 let run = self.hmc(hmc.clone(), true)?;
-                if run.is_settled() { Ok(run) } else { self.nuts(Sampler::WhitenedNuts, Some(&hmc), 1) }
+                if run.is_settled() || normals.len() > 1 && run.max_rhat() > FAR_APART {
+                    Ok(run)
+                } else if run.max_rhat() > FAR_APART {
+                    // The mode was no guide, as in the neck of a funnel.
+                    self.nuts(Sampler::Nuts, None, 1)
+                } else {
+                    self.nuts(Sampler::WhitenedNuts, Some(&hmc), 1)
+                }
             }
             _ => self.nuts(Sampler::WhitenedNuts, Some(&hmc), 0),
         }

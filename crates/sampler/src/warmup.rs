@@ -18,7 +18,7 @@ use crate::{
 
 /// Draws for each chain in successive rounds, after each of which the whitening is revised.
 const ROUNDS: [usize; 4] = [12, 20, 40, 70];
-const TARGET_ACCEPTANCE: f64 = 0.87;
+const TARGET_ACCEPTANCE: f64 = 0.85;
 /// The mean square of the force that a standard normal does not explain, below which it will do.
 const NEARLY_NORMAL: f64 = 0.06;
 
@@ -58,7 +58,7 @@ pub(crate) fn try_cubic(density: &dyn LogDensity, hmc: &Hmc, ess: usize, rng: &m
     let mut hmc = hmc.clone();
     hmc.cubic = Some(Cubic::measure(&mut Whitened::new(density, &hmc.whitening)));
     hmc.trajectory.step_size = FRAC_PI_2 / 3.0;
-    (explore(density, &mut hmc, ROUNDS[0], false, rng).acceptance > 0.65).then_some(hmc)
+    (explore(density, &mut hmc, ROUNDS[0], false, rng).acceptance > 0.7).then_some(hmc)
 }
 
 /// Adapts the whitening, the duration and the step.

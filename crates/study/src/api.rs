@@ -1,5 +1,7 @@
 //! What a study's author supplies.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use simnuts_store::Frame;
@@ -123,7 +125,14 @@ impl Context {
 
     /// The multiplier for a t interval at this level; NaN without degrees of freedom.
     pub fn t(&self, degrees_of_freedom: f64) -> f64 {
-        StudentsT::new(0.0, 1.0, degrees_of_freedom).map_or(f64::NAN, |t| t.inverse_cdf((1.0 + self.level) / 2.0))
+        // The quantile takes longer than a simple method does, and a study asks for the same one again and again.
+        thread_local!(static LAST: Cell<((f64, f64), f64)> = const { Cell::new(((0.0, 0.0), f64::NAN)) });
+        let asked = (degrees_of_freedom, self.level);
+        if LAST.get().0 != asked {
+            let t = StudentsT::new(0.0, 1.0, degrees_of_freedom);
+            LAST.set((asked, t.map_or(f64::NAN, |t| t.inverse_cdf((1.0 + self.level) / 2.0))));
+        }
+        LAST.get().1
     }
 }
 

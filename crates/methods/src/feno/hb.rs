@@ -46,8 +46,8 @@ impl HbOptions {
     fn fit(&self, model: Model, wants_participants: bool, context: &Context) -> Result<(Fit, Run, Vec<Own>)> {
         let (mut posterior, count) = (model.posterior(), model.data.ids.len());
         let settings = self.sampling.settings(context);
-        let Sampled { run, form, explanation } =
-            sample_form(&mut *posterior, count, self.form, &settings, &mut side_stream(context))?;
+        let Sampled { run, form, explanation, .. } =
+            sample_form(&mut *posterior, self.form, &settings, &mut side_stream(context))?;
         let mut fit = fit_from(&run, context);
         fit.algorithm = format!("{form}, {}", fit.algorithm);
         fit.remarks.insert(0, explanation);

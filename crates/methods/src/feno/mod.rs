@@ -1,5 +1,6 @@
 //! The methods for FeNO data.
 
+mod approximation;
 mod fitted;
 mod forms;
 mod hb;

@@ -296,6 +296,10 @@ impl LogDensity for FanovaPosterior<'_> {
         self.data.parameter_names()
     }
 
+    fn cost(&self) -> usize {
+        100 * self.layout.size()
+    }
+
     fn report_drawing(&self, x: &[f64], rng: &mut Random, reported: &mut Vec<f64>) {
         let probes = self.probed.lock().expect("no holder panics")[&Self::key(x)].clone();
         let count = probes.nrows() - 1;

@@ -204,7 +204,7 @@ impl<'a> RegressionPosterior<'a> {
         let values = self.values_without_wiggles(x, &mut numbers);
         let mut rotated = numbers[1 + self.parts[0].len()..].iter().map(|w| w * self.unit);
         let wiggles =
-            self.rotations.iter().map(|rotation| rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref()));
+            self.rotations.iter().map(|rotation| rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref().take(rotation.ncols())));
         Values { wiggles: wiggles.collect(), ..values }
     }
 }

@@ -51,6 +51,9 @@ pub type Density<'a> = Box<dyn LogDensity + 'a>;
 
 /// The posterior of a [`Model`], in each of its forms. All begin with the same population coordinates.
 pub trait Posterior: Sync {
+    /// The model.
+    fn model(&self) -> Model<'_>;
+
     /// A rough first guess at the population coordinates and their scales.
     fn first_guess(&self) -> Whitening;
 
@@ -133,6 +136,10 @@ impl<T: Real> Hierarchy<'_, T> {
 }
 
 impl<T: Real> Posterior for Hierarchy<'_, T> {
+    fn model(&self) -> Model<'_> {
+        self.model
+    }
+
     fn first_guess(&self) -> Whitening {
         self.model.first_guess()
     }

@@ -192,7 +192,9 @@ impl<T: Real> Slice<'_, T> {
         // Expand again at the mode.
         let bent = (skew * step).at_least(bend * -0.7).at_most(bend * 2.0);
         let squares = squares + step * (step * (bend + bent * (1.0 / 3.0)) - slope * 2.0);
-        let (slope, bend) = (slope - step * (bend + bent * 0.5), bend + bent);
+        let (squares, slope) = (squares.at_least(T::splat(1e-6)), slope - step * (bend + bent * 0.5));
+        // A poor guess must not extrapolate to a negative sum of squares, which would be a false peak.
+        let bend = (bend + bent).at_least((slope * slope / squares).at_most(bend * 8.0));
         let variance = self.population.variance / (bend + penalty);
         if points.inner_count == 0 {
             // The skew moves the mean away from the mode, and this tilt does the same.

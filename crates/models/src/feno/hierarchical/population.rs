@@ -183,6 +183,24 @@ impl Model<'_> {
         )
     }
 
+    /// The sds of v and of c, each given the other two. Fixed nodes resolve only so small a one.
+    pub fn finest_scales(&self, x: &[f64]) -> [f64; 2] {
+        let x = &x[self.dim() - SPREAD_DIM..];
+        [x[2].exp() / (x[4].cosh() * x[5].cosh()), x[1].exp() / (x[3].cosh() * x[5].cosh())]
+    }
+
+    /// The population `x` with the first of [`Model::finest_scales`] divided by `factor`, and the same regression of v.
+    pub fn narrowed(&self, x: &[f64], factor: f64) -> Vec<f64> {
+        let mut x = x.to_vec();
+        let own = &mut x[self.dim() - SPREAD_DIM..];
+        let given_u = own[2].exp() / own[4].cosh();
+        let (from_u, from_c, rest) =
+            (given_u * own[4].sinh(), given_u * own[5].tanh(), given_u / own[5].cosh() / factor);
+        let given_u = from_c.hypot(rest);
+        (own[2], own[4], own[5]) = (from_u.hypot(given_u).ln(), (from_u / given_u).asinh(), (from_c / rest).asinh());
+        x
+    }
+
     /// The rows for `ca`, `log_caw`, `log_daw` and `log_jaw`.
     fn rows(&self, coefficients: &[f64]) -> [Vec<f64>; 4] {
         let row = |k: usize| coefficients[k * self.design.width()..][..self.design.width()].to_vec();

@@ -1,0 +1,183 @@
+//! The marginal form under one rule, and the much finer rule that it is measured against.
+//!
+//! Its error is the sd, over posterior draws, of the difference between the two log-densities.
+//! Reweighting the draws by that difference would move no posterior mean by more than so many
+//! posterior sds.
+
+use itertools::Itertools;
+use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
+use simnuts_sampler::{LogDensity, Random, Whitening, diagnostics::mean_and_variance};
+
+/// The rule that takes over where fixed nodes cannot serve.
+const BEYOND_THE_FENCE: Rule = Rule(11, 4, 0);
+/// How much narrower than at the mode the population is made, to find where fixed nodes fail.
+const NARROWINGS: [f64; 7] = [1.1, 1.2, 1.3, 1.4, 1.55, 1.7, 1.9];
+/// The error of the log-density at which they count as failing. Few draws go so far out.
+const MAX_ERROR_AT_THE_FENCE: f64 = 0.2;
+
+fn value_and_gradient(density: &dyn LogDensity, x: &[f64]) -> (f64, Vec<f64>) {
+    let mut gradient = vec![0.0; x.len()];
+    (density.log_density(x, &mut gradient), gradient)
+}
+
+/// The fine rule around a mode.
+pub(super) struct Reference<'a> {
+    posterior: &'a dyn Posterior,
+    normal: &'a Whitening,
+    rule: Rule,
+    at_mode: (f64, Vec<f64>),
+}
+
+impl<'a> Reference<'a> {
+    pub fn new(posterior: &'a dyn Posterior, normal: &'a Whitening) -> Self {
+        // Errors add up over participants, so the rule grows with them.
+        let rule = match posterior.model().data.ids.len() {
+            ..=2_500 => Rule(15, 5, 3),
+            2_501..=25_000 => Rule(21, 6, 3),
+            _ => Rule(31, 7, 3),
+        };
+        Self {
+            posterior,
+            normal,
+            rule,
+            at_mode: value_and_gradient(&*posterior.moving(rule), normal.centre.as_slice()),
+        }
+    }
+
+    fn mode(&self) -> &[f64] {
+        self.normal.centre.as_slice()
+    }
+
+    /// How many times narrower than at the mode the population `x` is.
+    fn narrowing(&self, x: &[f64]) -> f64 {
+        let [at_mode, here] = [self.mode(), x].map(|x| self.posterior.model().finest_scales(x));
+        (at_mode[0] / here[0]).max(at_mode[1] / here[1])
+    }
+
+    /// The fine log-density at each draw. Nodes are placed afresh for each, unless the draws lie close to the mode.
+    pub fn values(&self, draws: &[Vec<f64>], are_close: bool) -> Vec<f64> {
+        let moving = self.posterior.moving(self.rule);
+        if !are_close {
+            return draws.iter().map(|x| moving.value(x)).collect();
+        }
+        let is_resolved = |x: &[f64]| self.narrowing(x) <= 1.001 * NARROWINGS[NARROWINGS.len() - 1];
+        let fixed = self.posterior.fixed_values(self.rule, self.mode(), draws);
+        draws.iter().zip(fixed).map(|(x, fixed)| if is_resolved(x) { fixed } else { moving.value(x) }).collect()
+    }
+
+    /// Ever narrower populations, for [`Reference::fixed`].
+    pub fn probes(&self) -> Vec<Vec<f64>> {
+        NARROWINGS.iter().map(|&factor| self.posterior.model().narrowed(self.mode(), factor)).collect()
+    }
+
+    fn matched(&self, density: Density<'a>) -> Matched<'a> {
+        let (value, gradient) = value_and_gradient(&*density, self.mode());
+        let tilt = self.at_mode.1.iter().zip(gradient).map(|(fine, own)| fine - own).collect_vec();
+        let offset = self.at_mode.0 - value - tilt.iter().zip(self.mode()).map(|(tilt, x)| tilt * x).sum::<f64>();
+        Matched { density, offset, tilt }
+    }
+
+    /// The marginal form with nodes placed afresh at every evaluation.
+    pub fn moving(&self, rule: Rule) -> Approximation<'_> {
+        Approximation { reference: self, usual: self.matched(self.posterior.moving(rule)), fence: None }
+    }
+
+    /// The marginal form with fixed nodes. `probed` has the fine values at [`Reference::probes`].
+    ///
+    /// A population narrower than the gaps between nodes has a false peak on each of them, which
+    /// would trap a chain. Moving nodes take over before that.
+    pub fn fixed(&self, rule: Rule, probed: &[f64]) -> Approximation<'_> {
+        let survey = Rule((self.rule.0 - 2).max(2 * rule.0 + 1), 3, 0);
+        let usual = self.matched(self.posterior.fixed(rule, self.mode(), Some(survey)));
+        let probes = self.probes();
+        let holding =
+            probes.iter().zip(probed).take_while(|(x, fine)| (usual.value(x) - **fine).abs() <= MAX_ERROR_AT_THE_FENCE);
+        let fence = NARROWINGS[..holding.count()].last().copied().unwrap_or(1.0);
+        Approximation {
+            reference: self,
+            usual,
+            fence: Some((fence, self.matched(self.posterior.moving(BEYOND_THE_FENCE)))),
+        }
+    }
+}
+
+/// A rule plus a linear term, which gives it the fine rule's value and gradient at the mode. That
+/// removes the part of its error that grows with the number of participants.
+struct Matched<'a> {
+    density: Density<'a>,
+    offset: f64,
+    tilt: Vec<f64>,
+}
+
+impl Matched<'_> {
+    fn correction(&self, x: &[f64]) -> f64 {
+        self.offset + self.tilt.iter().zip(x).map(|(tilt, x)| tilt * x).sum::<f64>()
+    }
+
+    fn value(&self, x: &[f64]) -> f64 {
+        self.density.value(x) + self.correction(x)
+    }
+}
+
+/// The log-density that is sampled.
+pub(super) struct Approximation<'a> {
+    reference: &'a Reference<'a>,
+    usual: Matched<'a>,
+    /// The narrowing beyond which another rule takes over.
+    fence: Option<(f64, Matched<'a>)>,
+}
+
+impl Approximation<'_> {
+    fn beyond(&self, x: &[f64]) -> Option<&Matched<'_>> {
+        self.fence.as_ref().filter(|(fence, _)| self.reference.narrowing(x) > *fence).map(|(_, beyond)| beyond)
+    }
+
+    /// About the share of the posterior that lies beyond the fence.
+    pub fn share_beyond(&self, normal: &Whitening, rng: &mut Random) -> f64 {
+        const DRAWS: usize = 200;
+        (0..DRAWS).filter(|_| self.beyond(&normal.draw(rng)).is_some()).count() as f64 / DRAWS as f64
+    }
+
+    /// Infinite if any value is not finite.
+    pub fn error(&self, draws: &[Vec<f64>], fine_values: &[f64]) -> f64 {
+        let differences = draws.iter().zip(fine_values).map(|(x, fine)| fine - self.value(x)).collect_vec();
+        mean_and_variance(&differences).1.sqrt().min(f64::INFINITY)
+    }
+}
+
+impl LogDensity for Approximation<'_> {
+    fn dim(&self) -> usize {
+        self.usual.density.dim()
+    }
+
+    fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
+        let rule = self.beyond(x).unwrap_or(&self.usual);
+        let value = rule.density.log_density(x, gradient);
+        gradient.iter_mut().zip(&rule.tilt).for_each(|(slope, tilt)| *slope += tilt);
+        value + rule.correction(x)
+    }
+
+    fn value(&self, x: &[f64]) -> f64 {
+        self.beyond(x).unwrap_or(&self.usual).value(x)
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.usual.density.names()
+    }
+
+    fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
+        self.usual.density.report(x, reported);
+    }
+
+    fn objection(&self, x: &[f64]) -> Option<&'static str> {
+        self.usual.density.objection(x)
+    }
+
+    fn start(&self, rng: &mut Random) -> Vec<f64> {
+        self.reference.normal.draw(rng)
+    }
+
+    fn cost(&self) -> usize {
+        self.usual.density.cost()
+    }
+}

@@ -1,0 +1,189 @@
+//! Gradients against finite differences, vector against scalar code, and quadrature against brute force.
+
+use nalgebra::{DMatrix, DVector, Matrix3, Vector3};
+use proptest::{prelude::*, test_runner::RngSeed};
+use rand::SeedableRng;
+use simnuts_models::{
+    fanova::{CurvesTrial, FanovaPosterior, FanovaPriors},
+    feno::{
+        FenoData, FenoPriors, FenoScenario, Truncation,
+        hierarchical::{Model, Posterior, Rule},
+    },
+    prior::Priors,
+    regression::{RegressionCalibration, RegressionPosterior},
+};
+use simnuts_sampler::{LogDensity, Random, central_differences};
+use simnuts_study::{Config, Generator, config::interpret};
+
+/// A data set from a generator's defaults, changed by the TOML in `settings`.
+fn simulate<G: Generator>(settings: &str, seed: u64) -> G::Data {
+    let given =
+        Config::parse(&format!("generator = ''\nmethods = ['']\n[settings]\n{settings}"), &[]).unwrap().settings;
+    let defaults = serde_json::to_value(G::default()).unwrap().as_object().unwrap().clone();
+    let generator: G = interpret(defaults.into_iter().chain(given).collect()).unwrap();
+    generator.generate(&mut Random::seed_from_u64(seed)).0
+}
+
+fn gradient(density: &dyn LogDensity, x: &[f64]) -> DVector<f64> {
+    let mut gradient = DVector::zeros(x.len());
+    density.log_density(x, gradient.as_mut_slice());
+    gradient
+}
+
+fn assert_gradient(density: &dyn LogDensity, x: &[f64], tolerance: f64) {
+    let differences = DVector::from_vec(central_differences(|x| density.value(x), x, 1e-5));
+    let error = (gradient(density, x) - &differences).amax() / differences.amax();
+    assert!(error < tolerance, "{error}");
+}
+
+fn uneven_feno(seed: u64) -> FenoData {
+    simulate::<FenoScenario>("participants = 37\ncovariates = 2\neffect = 0.1\nflow_noise = 0.05\nmissing = 0.3", seed)
+}
+
+fn near_the_guess(posterior: &mut dyn Posterior, seed: u64) -> Vec<f64> {
+    let x = posterior.first_guess().draw(&mut Random::seed_from_u64(seed));
+    posterior.recentre(&x);
+    x
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+
+    #[test]
+    fn feno_gradients_are_right_in_scalars_and_in_lanes(seed: u64, is_conditional: bool, prior in "default|paper") {
+        let (data, priors) = (&uneven_feno(seed), &FenoPriors::parse(&[prior]).unwrap());
+        let truncation = if is_conditional { Truncation::Conditional } else { Truncation::Joint };
+        let model = Model { data, design: &data.design, priors, truncation, with_averages: false };
+        let (mut scalar, mut vector) = (model.scalar_posterior(), model.posterior());
+        let x = near_the_guess(&mut *scalar, seed);
+        vector.recentre(&x);
+        assert_gradient(&*scalar.fixed(Rule(5, 3, 3), &x, None), &x, 1e-6);
+        // In closed form, the conditional cut is taken at the mean of u, whose own gradient is left out.
+        assert_gradient(&*scalar.fixed(Rule(6, 3, 0), &x, Some(Rule(13, 3, 0))), &x, if is_conditional { 1e-2 } else { 1e-6 });
+        let joint = scalar.joint(&scalar.first_guess());
+        assert_gradient(&*joint, &joint.start(&mut Random::seed_from_u64(seed)), 1e-6);
+
+        let [scalar_marginal, vector_marginal] = [&scalar, &vector].map(|posterior| posterior.moving(Rule(9, 4, 0)));
+        prop_assert!((scalar_marginal.value(&x) - vector_marginal.value(&x)).abs() < 5e-3);
+        prop_assert!((gradient(&*scalar_marginal, &x) - gradient(&*vector_marginal, &x)).amax() < 5e-2);
+        // With every participant at one point, the order of their coordinates does not matter.
+        let at = |width: usize| {
+            let blocks = (0..37).step_by(width).map(|first| width.min(37 - first));
+            x.iter().copied().chain(blocks.flat_map(|count| [6.0, 2.0, 0.3].map(|value| vec![value; count]).concat())).collect::<Vec<_>>()
+        };
+        let width = if simnuts_lanes::instruction_set() == "scalar" { 1 } else { 16 };
+        let [expected, found] = [gradient(&*joint, &at(1)), gradient(&*vector.joint(&vector.first_guess()), &at(width))];
+        prop_assert!((expected.rows(0, x.len()) - found.rows(0, x.len())).amax() < 1e-4 * expected.amax());
+        prop_assert!((expected.sum() - found.sum()).abs() < 1e-4 * expected.amax());
+    }
+
+    #[test]
+    fn regression_gradients_are_right(seed: u64, family in "gaussian|student|logistic|ordinal", terms in r"treatment|treatment \* x|treatment \+ s\(x, k=6\) \+ s\(z, k=4\)") {
+        let prior = "['coefficients=student_t(4,0,1)', 'intercept=normal(0,1)', 'sigma=gamma(4,4)', 'smooth_sd=gamma(2,2)']";
+        let settings = format!("family = '{family}'\nrows = 43\nlevels = 5\nformula = 'y ~ {terms}'\nprior = {prior}");
+        let (model, priors) = simulate::<RegressionCalibration>(&settings, seed);
+        let posterior = RegressionPosterior::new(&model, &priors).unwrap();
+        assert_gradient(&posterior, &posterior.start(&mut Random::seed_from_u64(seed)), 1e-6);
+    }
+}
+
+#[test]
+fn participants_posteriors_match_a_brute_force_grid() {
+    let (data, priors) = (&uneven_feno(3), &FenoPriors::default());
+    let mut posterior =
+        Model { data, design: &data.design, priors, truncation: Truncation::Joint, with_averages: false }.posterior();
+    let (x, mut reported) = (near_the_guess(&mut *posterior, 1), Vec::new());
+    posterior.moving(Rule(7, 3, 0)).report(&x, &mut reported);
+    let found = posterior.participants(&vec![&x[..]; 200], 0.95);
+
+    let (sds, r, sigma) = (&reported[12..15], &reported[15..18], reported[18]);
+    let covariance = Matrix3::new(1.0, r[0], r[1], r[0], 1.0, r[2], r[1], r[2], 1.0)
+        .component_mul(&Matrix3::from_fn(|j, k| sds[j] * sds[k]));
+    let precision = covariance.try_inverse().unwrap();
+    for who in [0, 11, 22] {
+        let mean =
+            Vector3::from_fn(|k, _| data.design.raw_row(who).zip(&reported[3 * k..]).map(|(x, slope)| x * slope).sum());
+        let mut cells = Vec::new();
+        for index in 0..120 * 120 * 120 {
+            // The grid is in ca, log_daw and log_jaw, over six sds each way.
+            let along = |k: usize, step: usize| {
+                let (own, floor) = (found[who][k], if k == 0 { 0.0 } else { f64::MIN });
+                let low = (own.mean - 6.0 * own.sd).max(floor);
+                low + (own.mean + 6.0 * own.sd - low) * (step as f64 + 0.5) / 120.0
+            };
+            let (ca, log_daw) = (along(0, index % 120), along(2, index / 120 % 120));
+            let theta = Vector3::new(ca, along(3, index / 14_400) - log_daw, log_daw);
+            let fitted = |flow: f64| theta[1].exp() + (ca - theta[1].exp()) * (-log_daw.exp() / flow).exp();
+            let squares: f64 = data.manoeuvres[who].iter().map(|own| (own.feno / fitted(own.flow)).ln().powi(2)).sum();
+            cells.push((
+                theta,
+                (-0.5 * (squares / sigma.powi(2) + (theta - mean).dot(&(precision * (theta - mean))))).exp(),
+            ));
+        }
+        let total: f64 = cells.iter().map(|cell| cell.1).sum();
+        for (k, own) in found[who][..3].iter().enumerate() {
+            let expect = |function: &dyn Fn(f64) -> f64| {
+                cells.iter().map(|(theta, weight)| function(theta[k]) * weight).sum::<f64>() / total
+            };
+            assert!((expect(&|value| value) - own.mean).abs() < 0.03 * own.sd, "{who} {k} {own:?}");
+            assert!(
+                (expect(&|value| (value - own.mean).powi(2)).sqrt() / own.sd - 1.0).abs() < 0.03,
+                "{who} {k} {own:?}"
+            );
+            assert!(
+                (expect(&|value| f64::from(own.low < value && value < own.high)) - 0.95).abs() < 0.012,
+                "{who} {k} {own:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn fanova_matches_a_dense_normal_likelihood_in_both_orders_of_elimination() {
+    let priors = FanovaPriors::parse(&["paper", "curve_ends=normal(0, 3)"].map(String::from)).unwrap();
+    for (patients, times) in [(8, 11), (16, 5)] {
+        let mut data =
+            simulate::<CurvesTrial>(&format!("participants = {patients}\ntimes = {times}\nstrata = 2\neffect = 1"), 1);
+        data.patients[1].readings.drain(1..4);
+        data.patients[2].readings.remove(0);
+        let rows: Vec<_> = data
+            .patients
+            .iter()
+            .enumerate()
+            .flat_map(|(who, own)| own.readings.iter().map(move |&(time, y)| (who, time, y)))
+            .collect();
+
+        let bends =
+            DMatrix::from_fn(times - 2, times, |j, k| [1.0, -2.0, 1.0].get(k.wrapping_sub(j)).copied().unwrap_or(0.0));
+        let structure = bends.transpose() * bends;
+        let scaling = structure.clone().pseudo_inverse(1e-9).unwrap().diagonal().map(f64::ln).mean().exp();
+        let pinned = (structure.view((1, 1), (times - 2, times - 2)) * scaling)
+            .try_inverse()
+            .unwrap()
+            .insert_row(0, 0.0)
+            .insert_column(0, 0.0)
+            .resize(times, times, 0.0);
+        let dense = |x: &[f64]| {
+            let ([baseline, effect, id, ar1, rho], last) = (FanovaPosterior::scales(x), times as f64 - 1.0);
+            let covariance = DMatrix::from_fn(rows.len(), rows.len(), |j, k| {
+                let ((a, s, _), (b, t, _)) = (rows[j], rows[k]);
+                let curve = |sd: f64| {
+                    sd * sd * pinned[(s, t)]
+                        + 9.0 * ((s * t) as f64 + (last - s as f64) * (last - t as f64)) / (last * last)
+                };
+                let stratum = |who: usize| data.design.raw_row(who).last().unwrap();
+                curve(baseline)
+                    + f64::from(data.patients[a].is_treated && data.patients[b].is_treated) * curve(effect)
+                    + 9.0 * stratum(a) * stratum(b)
+                    + f64::from(a == b) * (id * id + ar1 * ar1 * rho.powi(s.abs_diff(t) as i32))
+            });
+            let (y, factor) =
+                (DVector::from_iterator(rows.len(), rows.iter().map(|row| row.2)), covariance.cholesky().unwrap());
+            let prior: f64 = x[..4].iter().map(|log_sd| -2.0 * log_sd - 5e-5 * (-2.0 * log_sd).exp()).sum();
+            prior - x[4] * x[4] / 200.0 - (factor.ln_determinant() + y.dot(&factor.solve(&y))) / 2.0
+        };
+        let (posterior, first, second) =
+            (FanovaPosterior::new(&data, &priors), [0.1, -1.0, -0.5, 0.0, 1.0], [-2.0, 0.7, 0.2, -0.4, -0.6]);
+        assert!((posterior.value(&first) - posterior.value(&second) - (dense(&first) - dense(&second))).abs() < 1e-7);
+    }
+}

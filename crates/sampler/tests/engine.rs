@@ -1,0 +1,153 @@
+//! The engine on awkward densities: it must give a right answer or say that it has none.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use simnuts_sampler::{
+    CHAINS, Error, LogDensity, Random, Run, Sampler, Settings,
+    diagnostics::{mcse_mean, mcse_sd},
+    sample,
+};
+
+/// Independent coordinates, each with a log-density and its slope.
+struct Product {
+    dim: usize,
+    term: fn(usize, f64) -> (f64, f64),
+    start: fn(usize) -> f64,
+    starts_given: AtomicUsize,
+    cost: usize,
+}
+
+impl LogDensity for Product {
+    fn dim(&self) -> usize {
+        self.dim
+    }
+
+    fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
+        let mut total = 0.0;
+        for k in 0..self.dim {
+            let (value, slope) = (self.term)(k, x[k]);
+            (total, gradient[k]) = (total + value, slope);
+        }
+        total
+    }
+
+    fn names(&self) -> Vec<String> {
+        (0..self.dim).map(|k| format!("x{k}")).collect()
+    }
+
+    fn start(&self, _: &mut Random) -> Vec<f64> {
+        vec![(self.start)(self.starts_given.fetch_add(1, Relaxed)); self.dim]
+    }
+
+    fn cost(&self) -> usize {
+        self.cost
+    }
+}
+
+fn product(dim: usize, term: fn(usize, f64) -> (f64, f64), start: fn(usize) -> f64) -> Product {
+    Product { dim, term, start, starts_given: AtomicUsize::new(0), cost: 0 }
+}
+
+fn normal(x: f64, mean: f64, sd: f64) -> (f64, f64) {
+    (-0.5 * ((x - mean) / sd).powi(2), (mean - x) / (sd * sd))
+}
+
+/// The log of a Gamma(shape) variable, which is skewed.
+fn log_gamma(x: f64, shape: f64) -> (f64, f64) {
+    (shape * x - x.exp(), shape - x.exp())
+}
+
+fn run(density: &Product, sampler: Sampler) -> Result<Run, Error> {
+    sample(density, &Settings { sampler, ess: 1000, ..Settings::default() })
+}
+
+/// Within 4.5 Monte Carlo errors, which a correct sampler exceeds once in 150,000 times.
+fn assert_moments(run: &Run, moments: impl Fn(usize) -> (f64, f64)) {
+    assert_eq!(run.problem, None, "{}", run.sampler);
+    for (k, summary) in run.summaries.iter().enumerate() {
+        let (draws, (mean, sd)) = (run.column(k), moments(k));
+        assert!((summary.mean - mean).abs() < 4.5 * mcse_mean(&draws, CHAINS), "{}: {summary:?}", run.sampler);
+        assert!((summary.sd - sd).abs() < 4.5 * mcse_sd(&draws, CHAINS), "{}: {summary:?}", run.sampler);
+    }
+}
+
+fn exact_samplers() -> impl Iterator<Item = Sampler> {
+    Sampler::ALL.into_iter().filter(|sampler| sampler.is_exact())
+}
+
+#[test]
+fn a_start_where_the_gradient_is_zero() {
+    for sampler in exact_samplers() {
+        assert_moments(&run(&product(3, |_, x| normal(x, 0.0, 1.0), |_| 0.0), sampler).unwrap(), |_| (0.0, 1.0));
+    }
+}
+
+#[test]
+fn scales_from_a_millionth_to_a_hundred_thousand() {
+    let density = product(12, |k, x| normal(x, 0.0, 10_f64.powi(k as i32 - 6)), |_| 1.0);
+    for sampler in [Sampler::Auto, Sampler::Nuts, Sampler::WhitenedNuts] {
+        assert_moments(&run(&density, sampler).unwrap(), |k| (0.0, 10_f64.powi(k as i32 - 6)));
+    }
+}
+
+#[test]
+fn a_mean_of_a_hundred_thousand() {
+    for sampler in [Sampler::Auto, Sampler::Nuts, Sampler::WhitenedNuts] {
+        assert_moments(&run(&product(3, |_, x| normal(x, 1e5, 1.0), |_| 0.5), sampler).unwrap(), |_| (1e5, 1.0));
+    }
+}
+
+#[test]
+fn a_constant_gradient_component() {
+    // Constant on each side of a peak: a Laplace distribution.
+    let laplace = product(2, |k, x| if k == 0 { (-x.abs(), -x.signum()) } else { normal(x, 0.0, 1.0) }, |_| 1.5);
+    assert_moments(&run(&laplace, Sampler::Auto).unwrap(), |k| (0.0, [2_f64.sqrt(), 1.0][k]));
+    // Constant everywhere: no posterior exists.
+    let flat = product(2, |k, x| if k == 0 { (0.0, 0.0) } else { normal(x, 0.0, 1.0) }, |_| 1.5);
+    let rising = product(2, |k, x| if k == 0 { (x, 1.0) } else { normal(x, 0.0, 1.0) }, |_| 1.5);
+    for density in [flat, rising] {
+        assert!(run(&density, Sampler::Auto).map_or(true, |run| run.problem.is_some()));
+    }
+}
+
+#[test]
+fn a_region_where_the_density_is_nan() {
+    let far = product(
+        2,
+        |_, x| if x > 5.0 { (f64::NAN, f64::NAN) } else { normal(x, 0.0, 1.0) },
+        |k| if k == 0 { 6.0 } else { 1.0 },
+    );
+    assert_moments(&run(&far, Sampler::Auto).unwrap(), |_| (0.0, 1.0));
+    let near = product(2, |_, x| if x > 1.0 { (f64::NAN, f64::NAN) } else { normal(x, 0.0, 1.0) }, |_| 0.5);
+    assert!(run(&near, Sampler::Auto).unwrap().problem.unwrap().starts_with("too many divergences"));
+    let everywhere = product(2, |_, _| (f64::NAN, 0.0), |_| 0.5);
+    assert!(exact_samplers().all(|sampler| matches!(run(&everywhere, sampler), Err(Error::NoStart))));
+}
+
+#[test]
+fn one_chain_stuck_in_another_mode() {
+    for sampler in [Sampler::Auto, Sampler::Nuts] {
+        let density =
+            product(1, |_, x| normal(x, if x > 25.0 { 50.0 } else { 0.0 }, 1.0), |k| if k == 2 { 49.0 } else { 0.5 });
+        assert!(run(&density, sampler).unwrap().problem.unwrap().starts_with("the chains disagree"));
+    }
+}
+
+#[test]
+fn refined_trajectories_stay_exact() {
+    // The mean and variance of the log of a Gamma(2) variable are digamma(2) and trigamma(2).
+    let moments = |_| (1.0 - std::f64::consts::EULER_GAMMA, (std::f64::consts::PI.powi(2) / 6.0 - 1.0).sqrt());
+    for cost in [0, usize::MAX] {
+        let density = Product { cost, ..product(2, |_, x| log_gamma(x, 2.0), |_| 0.0) };
+        assert_moments(&sample(&density, &Settings { ess: 100_000, ..Settings::default() }).unwrap(), moments);
+    }
+}
+
+#[test]
+fn a_nearly_normal_posterior_takes_few_evaluations_on_any_number_of_threads() {
+    let density = Product { cost: usize::MAX, ..product(10, |_, x| log_gamma(x, 200.0), |_| 5.0) };
+    let [one, three] =
+        [1, 3].map(|threads| sample(&density, &Settings { threads, ess: 2000, ..Settings::default() }).unwrap());
+    assert_eq!(one.column(3), three.column(3));
+    assert!((one.evaluations as f64) < 2.0 * one.min_ess(), "{} for {}", one.evaluations, one.min_ess());
+}
