@@ -53,8 +53,8 @@ fn calculate(measure: &str, counted: &[&Row], attempted: usize, truth: f64) -> (
 #[test]
 fn summaries_are_right_with_failures_gaps_and_outside_estimates() {
     let scratch = Scratch::new();
-    // With five participants stage I often leaves too few.
-    scratch.write("study.toml", "generator = 'feno'\nreplicates = 40\nmethods = ['ts-nls', 'ts-hma']\n[settings]\npattern = 2\neffect = -0.5\n[grid]\nparticipants = [5, 6, 7]");
+    // With so few participants stage I often leaves too few.
+    scratch.write("study.toml", "generator = 'feno'\nreplicates = 40\nmethods = ['ts-nls', 'ts-hma']\n[settings]\npattern = 2\neffect = -0.5\nsigma = 0.3\n[grid]\nparticipants = [6, 7, 8]");
     let mut outside =
         String::from("scenario,replicate,method,parameter,estimate,std_error,conf_low,conf_high,status\n");
     for replicate in 1..=40 {

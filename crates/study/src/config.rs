@@ -85,8 +85,14 @@ fn plain(value: toml::Value, key: &str) -> Result<Value> {
 
 /// Builds a `T` from plain values. A complaint names the key, and guesses at a misspelt one.
 pub fn interpret<T: DeserializeOwned>(values: Settings) -> Result<T> {
+    interpret_blaming(values, ".")
+}
+
+/// As [`interpret`], with the key to name where serde loses track of it, as it does in a flattened struct.
+pub(crate) fn interpret_blaming<T: DeserializeOwned>(values: Settings, suspect: &str) -> Result<T> {
     serde_path_to_error::deserialize(Value::Object(values)).map_err(|error| {
         let (path, cause) = (error.path().to_string(), error.inner().to_string());
+        let path = if path == "." { suspect.into() } else { path };
         let quoted = cause.split('`').skip(1).step_by(2).collect_vec();
         let message = match quoted.split_first() {
             Some((unknown, known)) if cause.starts_with("unknown field") => {

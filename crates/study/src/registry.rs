@@ -10,7 +10,7 @@ use simnuts_store::{Frame, InputError, bad_input, did_you_mean};
 
 use crate::{
     Context, Fit, Generator, Method, Random,
-    config::{Settings, interpret},
+    config::{Settings, interpret, interpret_blaming},
 };
 
 /// The options of a method that has none.
@@ -30,7 +30,13 @@ fn resolve<T: Serialize + DeserializeOwned + Default>(given: &Settings) -> Resul
     if let Some(unknown) = given.keys().find(|key| !defaults.contains_key(*key)) {
         bad_input!("unknown key `{unknown}`; {}", did_you_mean(unknown, defaults.keys()));
     }
-    let value: T = interpret(defaults.clone().into_iter().chain(given.clone()).collect())?;
+    let over_defaults = |given: Settings| defaults.clone().into_iter().chain(given).collect();
+    let value: T = interpret(over_defaults(given.clone())).map_err(|error| {
+        let alone = |(key, value): (&String, &Value)| {
+            interpret_blaming::<T>(over_defaults(Settings::from_iter([(key.clone(), value.clone())])), key).err()
+        };
+        given.iter().find_map(alone).unwrap_or(error)
+    })?;
     let all = as_settings(&value)?;
     let mut changed =
         Value::Object(all.clone().into_iter().filter(|(key, value)| defaults.get(key) != Some(value)).collect());

@@ -203,8 +203,9 @@ impl<'a> RegressionPosterior<'a> {
         let mut numbers = vec![0.0; x.len() + 1];
         let values = self.values_without_wiggles(x, &mut numbers);
         let mut rotated = numbers[1 + self.parts[0].len()..].iter().map(|w| w * self.unit);
-        let wiggles =
-            self.rotations.iter().map(|rotation| rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref().take(rotation.ncols())));
+        let wiggles = self.rotations.iter().map(|rotation| {
+            rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref().take(rotation.ncols()))
+        });
         Values { wiggles: wiggles.collect(), ..values }
     }
 }

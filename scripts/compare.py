@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Times simnuts beside a peer, one after the other on one core. docs/performance.md has the set-up."""
+
+import argparse
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).resolve().parent.parent
+PEERS = ROOT / "scripts" / "peers"
+BALANCED = ROOT / "tests" / "data" / "balanced.csv"
+SIMNUTS = os.environ.get("SIMNUTS", str(ROOT / "target" / "release" / "simnuts"))
+
+
+def run(*command: object) -> tuple[str, float]:
+    """A command's output and its CPU seconds."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    output = subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return output, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def run_r(script: str, argument: Path) -> dict[str, float]:
+    """The name and number on each line that an R script prints."""
+    lines = [line.split() for line in run("Rscript", PEERS / script, argument)[0].splitlines()]
+    return {line[0]: float(line[1]) for line in lines if len(line) == 2}
+
+
+def least_ess(draws: Path) -> list[float]:
+    """Bulk, then tail."""
+    return [float(word) for word in run("Rscript", PEERS / "ess.R", draws)[0].split()]
+
+
+def show(what: str, unit: str, ours: float, theirs: float) -> None:
+    ratio = ours / theirs if unit.endswith("/s") else theirs / ours
+    print(f"{what:32} simnuts {ours:10.4g}  peer {theirs:10.4g} {unit:6} {ratio:8.1f} times as fast", flush=True)
+
+
+def study(out: Path, methods: str) -> float:
+    """CPU seconds for a replicate of the paper's study, from start to exit."""
+    config = ROOT / "sim-configs" / "feno.toml"
+    return run(SIMNUTS, "-q", "run", config, "--replicates", 4, "--methods", methods, "--out", out)[1] / (4 * 71)
+
+
+def bench(scratch: Path, settings: str) -> pd.Series:
+    """The median ESS per second of `auto` on each target."""
+    (scratch / "bench.toml").write_text(f"samplers = ['auto']\n{settings}")
+    run(SIMNUTS, "-q", "bench", scratch / "bench.toml", "--out", scratch / "bench")
+    return pd.read_parquet(scratch / "bench" / "bench.parquet").groupby("target").ess_per_second.median()
+
+
+def numpyro(scratch: Path, _: Path) -> None:
+    seconds = float(run(sys.executable, PEERS / "numpyro_uhb.py", BALANCED, scratch / "draws.csv", 500, 3000)[0])
+    rate = least_ess(scratch / "draws.csv")[0] / seconds
+    show("u-hb replicate", "s", study(scratch / "one", "u-hb"), 400 / rate)
+    show("replicate with five methods", "s", study(scratch / "all", "u-hb,u-nlme,ts-nlme,ts-nls,ts-hma"), 400 / rate)
+    options = ["--covariates", "x", "--prior", "paper", "--form", "joint"]
+    seconds = run(SIMNUTS, "-q", "fit", "feno", BALANCED, *options, "--out", scratch / "joint")[1]
+    ess = pd.read_parquet(scratch / "joint" / "estimates.parquet").ess_bulk.min()
+    show("joint form", "ESS/s", ess / seconds, rate)
+
+
+def frequentist(scratch: Path, _: Path) -> None:
+    theirs = run_r("frequentist.R", BALANCED)
+    study(scratch / "study", ",".join(theirs))
+    ours = pd.read_parquet(scratch / "study" / "outcomes.parquet").groupby("method")[["seconds", "fits"]].sum()
+    for method, seconds in theirs.items():
+        show(method, "s", ours.seconds[method] / ours.fits[method], seconds)
+
+
+def brms(scratch: Path, folder: Path) -> None:
+    theirs = run_r("brms.R", folder / "patients.csv")
+    ours = bench(scratch, f"trial = '{folder}'\ntargets = {list(theirs)}")
+    for outcome, rate in theirs.items():
+        show(outcome, "ESS/s", ours[outcome], rate)
+
+
+def cmdstan(scratch: Path, folder: Path) -> None:
+    programs = sorted((PEERS / "stan").glob("*.stan"))
+    ours = bench(scratch, f"posteriordb = '{folder}'\ntargets = {[program.stem for program in programs]}")
+    for program in programs:
+        name, seconds, chains = program.stem, 0.0, []
+        shutil.copy(program, scratch)
+        run("make", "-s", "-C", os.environ["CMDSTAN"], "STANCFLAGS=--O1", scratch / name)
+        for seed in range(1, 5):
+            files = ["data", f"file={folder}/{name}.data.json", "output", f"file={scratch}/chain.csv", "refresh=0"]
+            seconds += run(scratch / name, "sample", "random", f"seed={seed}", *files)[1]
+            chains.append(pd.read_csv(scratch / "chain.csv", comment="#"))
+        reported = pd.read_csv(folder / f"{name}.reference.csv").parameter.str.replace("[", ".").str.rstrip("]")
+        pd.concat(chains)[reported].to_csv(scratch / "draws.csv", index=False)
+        show(name, "ESS/s", ours[name], min(least_ess(scratch / "draws.csv")) / seconds)
+
+
+def main() -> None:
+    peers = {"numpyro": numpyro, "r": frequentist, "brms": brms, "cmdstan": cmdstan}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=peers)
+    parser.add_argument("folder", nargs="?", default=".", type=Path, help="the data for brms or for cmdstan")
+    arguments = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    with tempfile.TemporaryDirectory() as scratch:
+        peers[arguments.peer](Path(scratch), arguments.folder.resolve())
+
+
+if __name__ == "__main__":
+    main()
