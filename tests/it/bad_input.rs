@@ -32,6 +32,8 @@ fn feno_files() {
         (in_litres, "", "does not look like mL/s"),
         (clean.clone(), "--methods u-nlm", "did you mean `u-nlme`?"),
         (clean.clone(), "--prior 'sigm=gamma(2,10)'", "did you mean `sigma`?"),
+        (clean.clone(), "--covariates x,", "name is empty"),
+        (with_column(&|_| 5000.0), "--target-flow z", "far from the measured flow"),
         (clean.clone(), "--sampler mclmc", "invalid value"),
     ] {
         scratch.write("data.csv", text);
@@ -79,11 +81,13 @@ fn nothing_is_overwritten_by_accident() {
     scratch.refuses(&format!("{fit} study --overwrite"), "holds a study");
     scratch.refuses("simnuts run study.toml --out fit", "use another --out");
     scratch.refuses("simnuts init", "exists already");
-    scratch.write("mine.csv", "precious\n1\n");
+    scratch.write("fit/curves.parquet", "precious");
+    scratch.write("mine.csv", "id,flow,feno,x\n1,50,12.5,0\n");
     scratch.refuses("simnuts simulate study.toml --scenario 1 --replicate 1 --out mine.csv", "holds something else");
     assert_eq!(scratch.estimates("fit"), before);
     scratch.run(&format!("{fit} fit --covariates x --overwrite"));
     assert_ne!(scratch.estimates("fit"), before);
+    assert_eq!(scratch.read("fit/curves.parquet"), "precious");
 }
 
 #[test]

@@ -68,9 +68,9 @@ fn a_gaussian_fit_with_flat_priors_is_least_squares() {
     let priors =
         "--prior 'coefficients=normal(0,1e4)' --prior 'intercept=normal(0,1e4)' --prior 'sigma=gamma(1e-9,1e-9)'";
     scratch.run(&format!("simnuts fit regression data.csv --formula 'y ~ x' {priors} --ess 40000 --out fit"));
-    // Sxy = 88.5, Sxx = 82.5 and Syy = 110.5. The posterior is t with 8 degrees of freedom, whose variance is 8/6.
-    let (slope, estimates) = (88.5 / 82.5, scratch.estimates("fit"));
-    let (found, sd) = (only(&estimates, &[("parameter", "x")]), ((110.5 - slope * 88.5) / 82.5 / 6.0_f64).sqrt());
+    // Sxy = 86.5, Sxx = 82.5 and Syy = 110.5. The posterior is t with 8 degrees of freedom, whose variance is 8/6.
+    let (slope, estimates) = (86.5 / 82.5, scratch.estimates("fit"));
+    let (found, sd) = (only(&estimates, &[("parameter", "x")]), ((110.5 - slope * 86.5) / 82.5 / 6.0_f64).sqrt());
     assert!(
         (number(found, "estimate") - slope).abs() < 4.5 * sd / 200.0
             && (number(found, "std_error") / sd - 1.0).abs() < 4.5 * 1.5 / 200.0,

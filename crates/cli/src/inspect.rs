@@ -12,6 +12,7 @@ use simnuts_study::{Build, Folder, Ranges, Registry};
 use crate::terminal;
 
 const MOST_GAPS_LISTED: usize = 100;
+const SUMMARY_CSV: &str = "summary.csv";
 
 #[derive(clap::Args)]
 #[command(
@@ -90,7 +91,7 @@ pub(crate) fn status(dir: &Path) -> Result<()> {
         if gaps.is_empty() {
             "Everything asked for is done."
         } else {
-            "The same `run` or `submit` command fills the gaps."
+            "The same `run` or `submit` command fills the gaps, or `summarize --add` for an outside method."
         }
         .to_owned(),
     ];
@@ -102,7 +103,7 @@ pub(crate) fn status(dir: &Path) -> Result<()> {
 }
 
 /// Writes the tables and the report, and prints the short versions.
-pub(crate) fn gather(folder: &mut Folder, dir: &Path) -> Result<()> {
+pub(crate) fn gather(folder: &mut Folder, dir: &Path, wants_csv: bool) -> Result<()> {
     folder.summarize()?;
     let summary = tables::read_summary(dir)?;
     terminal::table(&if summary.note("kind") == "calibration" {
@@ -118,7 +119,11 @@ pub(crate) fn gather(folder: &mut Folder, dir: &Path) -> Result<()> {
             HumanCount(missing)
         ));
     }
-    report(dir)
+    // An earlier CSV file must not fall behind.
+    if wants_csv || dir.join(SUMMARY_CSV).exists() {
+        write_csv(dir)?;
+    }
+    write_report(dir)
 }
 
 pub(crate) fn summarize(args: &SummarizeArgs, registry: &Registry) -> Result<()> {
@@ -127,26 +132,28 @@ pub(crate) fn summarize(args: &SummarizeArgs, registry: &Registry) -> Result<()>
         let fits = folder.add_outside(&Source { path: path.clone(), sheet: None }, registry)?;
         terminal::note(format_args!("Added {fits} fits from {}.", path.display()));
     }
-    gather(&mut folder, &args.dir)?;
-    if args.csv {
-        let (path, _lock) = (args.dir.join("summary.csv"), lock_folder(&args.dir)?);
-        let mut is_first = true;
-        write_atomically(&path, |file| {
-            Frame::read_batches(
-                &args.dir.join("summary.parquet"),
-                |_| true,
-                |batch| batch.write_csv_rows(&mut *file, std::mem::take(&mut is_first)),
-            )
-        })?;
-        terminal::note(format_args!("Wrote {}.", path.display()));
-    }
+    gather(&mut folder, &args.dir, args.csv)
+}
+
+fn write_csv(dir: &Path) -> Result<()> {
+    let (path, _lock) = (dir.join(SUMMARY_CSV), lock_folder(dir)?);
+    let mut is_first = true;
+    write_atomically(&path, |file| {
+        Frame::read_batches(
+            &dir.join("summary.parquet"),
+            |_| true,
+            |batch| batch.write_csv_rows(&mut *file, std::mem::take(&mut is_first)),
+        )
+    })?;
+    terminal::note(format_args!("Wrote {}.", path.display()));
     Ok(())
 }
 
 pub(crate) fn report(dir: &Path) -> Result<()> {
-    if Folder::exists(dir) && !dir.join("summary.parquet").exists() {
-        open(dir)?.summarize()?;
-    }
+    if Folder::is_ahead_of_its_summary(dir) { gather(&mut open(dir)?, dir, false) } else { write_report(dir) }
+}
+
+pub(crate) fn write_report(dir: &Path) -> Result<()> {
     terminal::note(format_args!("The report is {}.", simnuts_report::write(dir)?.display()));
     Ok(())
 }

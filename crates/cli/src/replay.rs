@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_study::{Folder, Registry};
+use simnuts_study::{Folder, Registry, config::MAX_REPLICATES};
 
 use crate::{
     inspect,
@@ -21,7 +21,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "S")]
     scenario: u32,
     /// The replicate's number
-    #[arg(long, value_name = "R", value_parser = clap::value_parser!(u32).range(1..=1_000_000_000))]
+    #[arg(long, value_name = "R", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REPLICATES)))]
     replicate: u32,
     /// Only these methods
     #[arg(long, value_name = "A,B", value_delimiter = ',')]

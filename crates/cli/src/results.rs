@@ -15,10 +15,9 @@ use simnuts_study::{EstimateRows, Fit, Folder, Outcome, Status};
 
 use crate::{inspect, terminal};
 
-/// The file that says which run a folder holds.
+/// The file that says which run a folder holds and, after an empty line, which files that run wrote.
 const RECORD: &str = "command.txt";
-const TABLES: [&str; 10] =
-    ["estimates", "draws", "participants", "fitted", "predictive", "smooths", "curves", "modes", "data", "bench"];
+const REPORT: &str = "report.html";
 
 #[derive(clap::Args)]
 pub(crate) struct Destination {
@@ -35,26 +34,21 @@ pub(crate) struct Claim<'a> {
     destination: &'a Destination,
     /// Everything that the results depend on.
     identity: String,
+    input: Option<PathBuf>,
 }
 
 impl Destination {
-    /// Refuses a folder with other results, or one in which writing would replace `input`.
+    /// Refuses a folder with other results. `input` is a file that must survive.
     pub fn claim(&self, identity: String, input: Option<&Path>) -> Result<Claim<'_>> {
-        let claim = Claim {
-            destination: self,
-            identity: format!("simnuts {}, format 1\n{identity}\n", env!("CARGO_PKG_VERSION")),
-        };
-        let input = input.and_then(|input| input.canonicalize().ok());
-        let holds_input =
-            input.is_some() && claim.replaced_files()?.iter().any(|file| file.canonicalize().ok() == input);
-        require!(!holds_input, "the results would replace the data file; use another --out");
-        claim.replaced_files().map(|_| claim)
+        let identity = format!("simnuts, format 1\n{identity}");
+        let claim = Claim { destination: self, identity, input: input.and_then(|input| input.canonicalize().ok()) };
+        claim.replaced_files(&["estimates.parquet", "bench.parquet", REPORT, RECORD].map(String::from)).map(|_| claim)
     }
 }
 
 impl Claim<'_> {
-    /// The earlier results in the folder, if they may go.
-    fn replaced_files(&self) -> Result<Vec<PathBuf>> {
+    /// The earlier run's files, if they may go and if `wanted` may be written.
+    fn replaced_files(&self, wanted: &[String]) -> Result<Vec<PathBuf>> {
         let Destination { out, overwrite } = self.destination;
         require!(!out.is_file(), "{} is a file, not a folder", out.display());
         require!(
@@ -63,39 +57,44 @@ impl Claim<'_> {
             out.display()
         );
         let record = fs::read_to_string(out.join(RECORD)).unwrap_or_default();
-        let is_replay = |text: &str| text.contains("\nreplay ");
-        let is_ours = |path: &PathBuf| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let stem =
-                name.strip_suffix(".parquet").map(|stem| if stem.starts_with("draws.") { "draws" } else { stem });
-            let is_table = stem.is_some_and(|stem| {
-                TABLES.contains(&stem) && (stem != "data" || is_replay(&record) || is_replay(&self.identity))
-            });
-            is_table || name == "report.html" || name == RECORD
-        };
-        let files = fs::read_dir(out)
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| Some(entry.ok()?.path()))
-            .filter(is_ours)
+        let (identity, listed) =
+            record.split_once("\n\n").filter(|_| record.starts_with("simnuts")).unwrap_or_default();
+        let earlier = listed
+            .lines()
+            .filter_map(|name| Some(out.join(Path::new(name).file_name()?)))
+            .filter(|file| file.exists())
             .collect_vec();
+        let advice = "use another --out, or --overwrite";
         require!(
-            files.is_empty() || *overwrite || record == self.identity,
-            "{} holds different results; use another --out, or --overwrite",
+            *overwrite || earlier.is_empty() || identity == self.identity,
+            "{} holds different results; {advice}",
             out.display()
         );
-        Ok(files)
+        for file in wanted.iter().map(|name| out.join(name)).filter(|file| file.exists()).chain(earlier.clone()) {
+            require!(
+                file.canonicalize().ok() != self.input,
+                "the results would replace the data file; use another --out"
+            );
+            require!(
+                *overwrite || earlier.contains(&file),
+                "{} exists and is not from this run; {advice}",
+                file.display()
+            );
+        }
+        Ok(earlier)
     }
 
     /// Writes the tables, by the stems of their names and in order, and then the report.
     pub fn write(&self, tables: &IndexMap<String, Frame>) -> Result<()> {
         let out = &self.destination.out;
+        let names =
+            tables.keys().map(|stem| format!("{stem}.parquet")).chain([REPORT, RECORD].map(String::from)).collect_vec();
         let lock = lock_folder(out)?;
-        self.replaced_files()?.into_iter().try_for_each(fs::remove_file)?;
-        write_atomically(&out.join(RECORD), |file| Ok(file.write_all(self.identity.as_bytes())?))?;
-        tables.iter().try_for_each(|(stem, table)| table.write_parquet(&out.join(format!("{stem}.parquet"))))?;
+        self.replaced_files(&names)?.into_iter().try_for_each(fs::remove_file)?;
+        write_atomically(&out.join(RECORD), |file| Ok(writeln!(file, "{}\n\n{}", self.identity, names.join("\n"))?))?;
+        tables.values().zip(&names).try_for_each(|(table, name)| table.write_parquet(&out.join(name)))?;
         drop(lock);
-        inspect::report(out)
+        inspect::write_report(out)
     }
 }
 
@@ -155,6 +154,7 @@ pub(crate) fn deliver(claim: &Claim, heading: Heading, analyses: &[Analysis]) ->
             files.entry(stem.to_string()).or_default().append(table)?;
         }
     }
+    estimates = estimates.noting("tables", files.keys().join("\n"));
     terminal::note(remarks);
     let text = tables::estimates(&estimates)?;
     // The estimates come last, so that a folder which has them is complete.

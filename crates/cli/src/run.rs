@@ -137,7 +137,7 @@ pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()
         terminal::note(format_args!("When all shards are done, run: simnuts summarize {}", args.job.out.display()));
         return Ok(());
     }
-    inspect::gather(&mut folder, &args.job.out)
+    inspect::gather(&mut folder, &args.job.out, false)
 }
 
 fn dry_run(study: &Study, folder: &Folder, job: &Job, threads: usize) -> Result<()> {

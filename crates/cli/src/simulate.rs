@@ -10,7 +10,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use rayon::prelude::*;
 use simnuts_store::{Column, Frame, require, write_atomically, write_parquet_in_batches};
-use simnuts_study::{Ranges, Registry, Study};
+use simnuts_study::{Ranges, Registry, Study, config::MAX_REPLICATES};
 
 use crate::{run, terminal};
 
@@ -57,10 +57,12 @@ fn is_csv(path: &Path) -> bool {
 fn is_replaceable(path: &Path, table: &Frame) -> bool {
     let Ok(file) = File::open(path) else { return !path.exists() };
     if is_csv(path) {
-        return BufReader::new(file)
-            .lines()
-            .next()
-            .is_none_or(|line| line.is_ok_and(|line| line == table.columns.keys().join(",")));
+        // Measured data can have the same header, but not the full precision of a random number.
+        let mut lines = BufReader::new(file).lines().map_while(Result::ok);
+        let has_header = lines.next().is_some_and(|line| line == table.columns.keys().join(","));
+        let is_simulated = |line: String| line.split(',').any(|cell| cell.len() > 16 && cell.parse::<f64>().is_ok());
+        return path.metadata().is_ok_and(|file| file.len() == 0)
+            || has_header && (table.columns.contains_key("replicate") || lines.take(50).any(is_simulated));
     }
     Frame::read_notes(path).is_ok_and(|frame| frame.note("kind") == "simulated")
 }
@@ -117,10 +119,9 @@ pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
         args.scenario.last(),
         study.scenario_count()
     );
-    require!(
-        count <= MOST_DATA_SETS && args.replicate.last() <= 1_000_000_000,
-        "that is more data sets than the limit of {MOST_DATA_SETS}"
-    );
+    require!(count <= MOST_DATA_SETS, "that is more data sets than the limit of {MOST_DATA_SETS}");
+
+    require!(args.replicate.last() <= MAX_REPLICATES, "a replicate's number is beyond the limit of {MAX_REPLICATES}");
 
     let is_bare = count == 1 && is_csv(&args.out);
     let labelled = |table: Frame, scenario: u32, replicate: u32| {

@@ -90,14 +90,18 @@ struct Parser<'a> {
     depth: usize,
 }
 
-fn crossed(left: &[Term], right: &[Term]) -> Result<Vec<Term>> {
-    require!(left.len() * right.len() <= MAX_TERMS, "it has more terms than the limit of {MAX_TERMS}");
-    require!(!left.is_empty() && !right.is_empty(), "a smooth or the intercept cannot be part of an interaction");
-    let product = |(b, a): (&Term, &Term)| a.iter().chain(b).copied().sorted().dedup().collect();
-    Ok(right.iter().cartesian_product(left).map(product).unique().collect())
-}
-
 impl Parser<'_> {
+    /// Every product of two terms. `smooths` is how many there were before either side was read.
+    fn crossed(&self, left: &[Term], right: &[Term], smooths: usize) -> Result<Vec<Term>> {
+        require!(left.len() * right.len() <= MAX_TERMS, "it has more terms than the limit of {MAX_TERMS}");
+        require!(
+            !left.is_empty() && !right.is_empty() && self.formula.smooths.len() == smooths,
+            "a smooth or the intercept cannot be part of an interaction"
+        );
+        let product = |(b, a): (&Term, &Term)| a.iter().chain(b).copied().sorted().dedup().collect();
+        Ok(right.iter().cartesian_product(left).map(product).unique().collect())
+    }
+
     fn eat(&mut self, symbol: char) -> bool {
         self.rest = self.rest.trim_start();
         self.rest.strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
@@ -128,8 +132,11 @@ impl Parser<'_> {
                 terms = terms.into_iter().chain(self.product()?).unique().collect();
                 require!(terms.len() <= MAX_TERMS, "it has more terms than the limit of {MAX_TERMS}");
             } else if self.eat('-') {
-                let removed = self.product()?;
-                require!(!removed.is_empty(), "neither the intercept nor a smooth can be removed");
+                let (smooths, removed) = (self.formula.smooths.len(), self.product()?);
+                require!(
+                    !removed.is_empty() && self.formula.smooths.len() == smooths,
+                    "neither the intercept nor a smooth can be removed"
+                );
                 terms.retain(|term| !removed.contains(term));
             } else {
                 require!(!self.eat('|'), "random effects are not supported");
@@ -139,10 +146,10 @@ impl Parser<'_> {
     }
 
     fn product(&mut self) -> Result<Vec<Term>> {
-        let mut terms = self.interaction()?;
+        let (smooths, mut terms) = (self.formula.smooths.len(), self.interaction()?);
         while self.eat('*') {
             let right = self.interaction()?;
-            let both = crossed(&terms, &right)?;
+            let both = self.crossed(&terms, &right, smooths)?;
             terms = terms.into_iter().chain(right).chain(both).unique().collect();
         }
         require!(terms.len() <= MAX_TERMS, "it has more terms than the limit of {MAX_TERMS}");
@@ -150,9 +157,10 @@ impl Parser<'_> {
     }
 
     fn interaction(&mut self) -> Result<Vec<Term>> {
-        let mut terms = self.atom()?;
+        let (smooths, mut terms) = (self.formula.smooths.len(), self.atom()?);
         while self.eat(':') {
-            terms = crossed(&terms, &self.atom()?)?;
+            let right = self.atom()?;
+            terms = self.crossed(&terms, &right, smooths)?;
         }
         Ok(terms)
     }
@@ -258,6 +266,11 @@ mod tests {
         assert_eq!(terms("y ~ a*b*c"), "a b c a:b a:c b:c a:b:c");
         assert_eq!(terms("y ~ b:a + (a + `c d`)*log(e) - a:log(e) + 1"), "a c d log(e) b:a c d:log(e)");
         assert_eq!(Formula::parse("y ~ a + s(x, k = 20, bs=\"tp\")").unwrap().smooths, [(1, 20)]);
+        assert!(
+            ["y ~ (s(x) + b):c", "y ~ a * (s(x) + b)", "y ~ a - (s(x) + b)"]
+                .iter()
+                .all(|text| Formula::parse(text).is_err())
+        );
         let huge = (0..40).map(|k| format!("x{k}")).join("*");
         assert!(format!("{:#}", Formula::parse(&huge).unwrap_err()).contains("limit of 500"));
     }

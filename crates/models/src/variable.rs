@@ -6,6 +6,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use simnuts_store::{Cells, Column, Table, bad_input, did_you_mean, parse_number};
+use unicode_normalization::UnicodeNormalization;
 
 use crate::formula::{Input, Transform};
 
@@ -23,9 +24,15 @@ pub enum Variable {
     },
 }
 
-/// Labels that differ only in case or spacing, or that spell one number, are one level.
+/// Labels that differ only in case, spacing, Unicode form or a final full stop, or that spell one number, are one level.
 pub(crate) fn level_key(label: &str) -> String {
-    as_number(label).map_or_else(|| label.to_lowercase().split_whitespace().join(" "), |number| number.to_string())
+    let label = folded(label);
+    as_number(&label)
+        .map_or_else(|| label.trim_end_matches('.').split_whitespace().join(" "), |number| number.to_string())
+}
+
+fn folded(text: &str) -> String {
+    text.nfkc().flat_map(char::to_lowercase).collect()
 }
 
 fn as_number(label: &str) -> Option<f64> {
@@ -63,8 +70,25 @@ impl Variable {
             .into_iter()
             .sorted_by_key(|&(text, count)| (std::cmp::Reverse(count), text));
         by_count.for_each(|(text, _)| spellings.entry(level_key(text)).or_default().push(text));
-        let position = |key: &str| as_number(key).unwrap_or(f64::INFINITY);
-        spellings.sort_by(|a, _, b, _| position(a).total_cmp(&position(b)).then(a.cmp(b)));
+        let row_of: HashMap<&str, usize> =
+            texts.iter().zip(0..).filter_map(|(text, row)| Some(((*text)?, row))).collect();
+        for (key, all) in &spellings {
+            if let Some(other) = all
+                .iter()
+                .find(|other| as_number(key).is_some_and(|number| number.fract() != 0.0) && other.len() != all[0].len())
+            {
+                return Err(cells.error(
+                    row_of[other],
+                    format!("`{}` and `{other}` could be one level or two; spell them alike or clearly apart", all[0]),
+                ));
+            }
+        }
+        // The column as a whole settles its decimal mark.
+        let numbers = cells.numbers().ok();
+        let position = |key: &str, label: &str| {
+            numbers.as_ref().map(|numbers| numbers[row_of[label]]).or(as_number(key)).unwrap_or(f64::INFINITY)
+        };
+        spellings.sort_by(|a, own, b, other| position(a, own[0]).total_cmp(&position(b, other[0])).then(a.cmp(b)));
         let codes: HashMap<&str, usize> =
             spellings.values().zip(0..).flat_map(|(all, code)| all.iter().map(move |&text| (text, code))).collect();
         Ok(Self::Category {
@@ -127,7 +151,10 @@ pub fn read_variables(table: &Table, inputs: &[Input], references: &[String]) ->
     let mut variables = inputs.iter().map(|input| Variable::read(table, input)).collect::<Result<Vec<_>>>()?;
     for choice in references {
         let Some((name, level)) = choice.split_once('=') else { bad_input!("write --reference as COLUMN=LEVEL") };
-        let Some(place) = inputs.iter().position(|input| input.column.eq_ignore_ascii_case(name.trim())) else {
+        let header = table.column(name)?.name();
+        let Some(place) =
+            inputs.iter().position(|input| table.column(&input.column).is_ok_and(|cells| cells.name() == header))
+        else {
             bad_input!(
                 "--reference names `{name}`, which is not in the model; {}",
                 did_you_mean(name, inputs.iter().map(Input::name))
@@ -147,22 +174,24 @@ pub struct Units {
 }
 
 impl Units {
-    /// Groups `rows` by the columns called `names`.
-    pub fn read(table: &Table, names: &[String], rows: impl Iterator<Item = usize>) -> Result<Self> {
+    /// Groups the rows by the columns called `names`, keeping the units that have a measurement.
+    /// Their other rows stay too, since one may hold a covariate.
+    pub fn read(table: &Table, names: &[String], is_measured: impl Fn(usize) -> bool) -> Result<Self> {
         let columns = names.iter().map(|name| table.column(name)).collect::<Result<Vec<_>>>()?;
         let texts = columns.iter().map(Cells::texts).collect::<Result<Vec<_>>>()?;
         let mut groups: IndexMap<Vec<&str>, Vec<usize>> = IndexMap::new();
-        for row in rows {
+        for row in (0..table.rows()).filter(|&row| is_measured(row) || texts.iter().all(|texts| texts[row].is_some())) {
             let part = |(texts, cells): (&Vec<_>, &Cells)| {
                 Option::ok_or_else(texts[row], || cells.error(row, "the id is missing"))
             };
             groups.entry(texts.iter().zip(&columns).map(part).collect::<Result<_>>()?).or_default().push(row);
         }
+        groups.retain(|_, rows| rows.iter().any(|&row| is_measured(row)));
         // Shorter first, which puts 9 before 10.
         groups.sort_by_cached_key(|id, _| id.iter().map(|&part| (part.len(), part)).collect_vec());
         let mut seen = HashMap::new();
         for (id, rows) in &groups {
-            let loose = |part: &&str| part.strip_suffix(".0").unwrap_or(part).to_lowercase();
+            let loose = |part: &&str| folded(part.strip_suffix(".0").unwrap_or(part));
             if let Some(other) = seen.insert(id.iter().map(loose).collect_vec(), id) {
                 let cause = format!(
                     "`{}` and `{}` could be one id or two; spell them alike or clearly apart",

@@ -96,6 +96,15 @@ fn participants_posteriors_match_a_brute_force_grid() {
     posterior.moving(Rule(7, 3, 0)).report(&x, &mut reported);
     let found = posterior.participants(&vec![&x[..]; 200], 0.95);
 
+    let means = posterior.participant_means(&[&x]);
+    assert!(
+        means
+            .as_flattened()
+            .iter()
+            .zip(found.as_flattened())
+            .all(|(mean, own)| (mean - own.mean).abs() < 0.05 * own.sd)
+    );
+
     let (sds, r, sigma) = (&reported[12..15], &reported[15..18], reported[18]);
     let covariance = Matrix3::new(1.0, r[0], r[1], r[0], 1.0, r[2], r[1], r[2], 1.0)
         .component_mul(&Matrix3::from_fn(|j, k| sds[j] * sds[k]));

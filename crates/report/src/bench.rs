@@ -26,11 +26,13 @@ pub(crate) fn page(frame: &Frame) -> Result<Markup> {
                 .collect()
         };
         let marks = samplers.keys().enumerate().map(|(series, name)| Mark::Points(series, runs(name)));
+        let is_wide = rows.iter().any(|&row| error.number(row) > 4.0 * WRONG_Z);
+        let y = if is_wide { Axis::log } else { Axis::linear }("Worst error, |z|");
         Panel::new(
             target,
             Axis::log("Effective draws per second"),
-            Axis::log("Worst error, |z|"),
-            marks.chain([Mark::Horizontal(WRONG_Z)]).collect(),
+            y,
+            marks.chain([Mark::Horizontal(WRONG_Z), Mark::Include((f64::NAN, 0.0))]).collect(),
         )
     };
     let panels = groups(frame, "target", 0..frame.rows())?.into_iter().map(panel).collect_vec();

@@ -115,21 +115,22 @@ pub(crate) fn page(folder: &Path) -> Result<Markup> {
         folder.display()
     );
     let methods = estimates.note("methods").lines().collect_vec();
-    let bands =
-        "The darker band is pointwise. The lighter one holds the whole curve at once with the same probability.";
+    // Only the fit's own tables: the folder may hold other files with such names.
+    let own = |stem: &str| if estimates.note("tables").lines().any(|own| own == stem) { optional(folder, stem) } else { Ok(None) };
+    let bands = "The darker band is pointwise. The lighter one holds the whole curve at once with the same probability.";
     let body = html! {
         ul { @for remark in estimates.note("remarks").lines() { li { (remark) } } }
         (posterior::verdicts(estimates)?)
         h2 { "Results" }
         (forest(estimates, &methods)?)
-        @if let Some(table) = optional(folder, "curves")? { (page::figure("Curves", bands, &[], &banded(&table, 0..table.rows(), "curve", "time")?, LARGE)?) }
-        @if let Some(table) = optional(folder, "modes")? { (page::figure("The effect in each mode", bands, &[], &modes(&table)?, LARGE)?) }
-        @if let Some(table) = optional(folder, "smooths")? {
+        @if let Some(table) = own("curves")? { (page::figure("Curves", bands, &[], &banded(&table, 0..table.rows(), "curve", "time")?, LARGE)?) }
+        @if let Some(table) = own("modes")? { (page::figure("The effect in each mode", bands, &[], &modes(&table)?, LARGE)?) }
+        @if let Some(table) = own("smooths")? {
             @let caption = "Each smooth, on the scale of the linear predictor and centred over the data, with its pointwise band.";
             (page::figure("Smooths", caption, &[], &banded(&table, 0..table.rows(), "smooth", "x")?, LARGE)?)
         }
         (page::table(&tables::estimates(estimates)?))
-        @let (fitted, predictive, draws) = (optional(folder, "fitted")?, optional(folder, "predictive")?, optional(folder, "draws")?);
+        @let (fitted, predictive, draws) = (own("fitted")?, own("predictive")?, own("draws")?);
         h2 { "Checks" }
         @if let Some(fitted) = fitted { (participants(&fitted, &methods)?) }
         @if let Some(table) = predictive { (posterior::predictive(&table)?) }

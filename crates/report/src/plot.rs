@@ -47,6 +47,8 @@ pub(crate) enum Mark {
     /// Dashed lines of reference.
     Horizontal(f64),
     Vertical(f64),
+    /// Nothing, but the axes reach this point.
+    Include(Point),
 }
 
 impl Mark {
@@ -55,6 +57,7 @@ impl Mark {
             Self::Line(_, points) | Self::FaintLine(_, points) | Self::Points(_, points) => points.clone(),
             Self::Segments(_, pairs) | Self::Bars(_, pairs) => pairs.concat(),
             Self::Band(_, rows) => rows.iter().flat_map(|&[x, low, high]| [(x, low), (x, high)]).collect(),
+            Self::Include(point) => vec![*point],
             Self::Horizontal(y) => vec![(f64::NAN, *y)],
             Self::Vertical(x) => vec![(*x, f64::NAN)],
         }
@@ -99,7 +102,15 @@ impl Axis {
             .unwrap_or((0.0, 1.0));
         let pad = if high - low > 1e-9 * high.abs() { 0.05 * (high - low) } else { 0.1 * high.abs().max(0.1) };
         let range = low - pad..high + pad;
-        let plain = |range: Range<f64>| RangedCoordf64::from(range).key_points(7_usize);
+        let plain = |range: Range<f64>| {
+            // Long labels need more room, and the tick at zero comes with rounding error.
+            let (count, tiny) = (if range.end.abs() >= 1e4 { 5_usize } else { 7 }, 1e-9 * (range.end - range.start));
+            RangedCoordf64::from(range)
+                .key_points(count)
+                .into_iter()
+                .map(|tick| if tick.abs() < tiny { 0.0 } else { tick })
+                .collect_vec()
+        };
         if !self.is_log {
             return Scale { ticks: plain(range.clone()), range };
         }
@@ -264,6 +275,7 @@ impl Panel {
                     Mark::Bars(series, corners) => chart.draw_series(
                         corners.iter().map(|pair| Rectangle::new(pair.each_ref().map(at), colour(*series).filled())),
                     ),
+                    Mark::Include(_) => continue,
                     Mark::Horizontal(level) => {
                         chart.draw_series(dashed([x.range.start, x.range.end].map(|x| (x, self.y.position(*level)))))
                     }

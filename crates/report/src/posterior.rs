@@ -103,7 +103,7 @@ pub(crate) fn chains(draws: &Frame, estimates: &Frame) -> Result<Markup> {
             .values()
             .enumerate()
             .map(histogram)
-            .chain([Mark::Horizontal(100.0 / RANK_BINS as f64), Mark::Line(0, vec![(0.0, 0.0)])]);
+            .chain([Mark::Horizontal(100.0 / RANK_BINS as f64), Mark::Include((0.0, 0.0))]);
         ranks.push(Panel::new(
             &*name,
             Axis::linear("Centile among all draws"),

@@ -74,7 +74,12 @@ impl<'a> Layout<'a> {
         format!("{} = {}", self.along.0, self.along.1.text(row))
     }
 
-    fn panel(&self, title: &str, rows: &[usize], (_, _, label, factor, reference): Shown) -> Result<Option<Panel>> {
+    fn panel(
+        &self,
+        title: &str,
+        rows: &[usize],
+        (measure, _, label, factor, reference): Shown,
+    ) -> Result<Option<Panel>> {
         let [method, value, mcse] = columns(self.summary, ["method", "value", "mcse"])?;
         let (name, setting) = self.along;
         let values = rows.iter().map(|&row| setting.text(row)).unique().collect_vec();
@@ -91,6 +96,8 @@ impl<'a> Layout<'a> {
         } else {
             rows.iter().map(|&row| x(row)).minmax().into_option().map_or(0.0, |(low, high)| high - low)
         };
+        let is_share = factor > 1.0 && measure != "relative_bias";
+        let bounded = |value: f64| if is_share { value.clamp(0.0, 1.0) } else { value };
         let mut marks = Vec::from_iter(reference.map(Mark::Horizontal));
         for (series, &own) in self.methods.iter().enumerate().rev() {
             let own = rows
@@ -104,7 +111,7 @@ impl<'a> Layout<'a> {
             let point = |row: usize, errors: f64| {
                 (
                     x(row) + nudge,
-                    factor * (value.number(row) + if errors == 0.0 { 0.0 } else { errors * mcse.number(row) }),
+                    factor * bounded(value.number(row) + if errors == 0.0 { 0.0 } else { errors * mcse.number(row) }),
                 )
             };
             let own = own.clone().step_by(own.len().div_ceil(MOST_POINTS).max(1)).collect_vec();

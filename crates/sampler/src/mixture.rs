@@ -94,6 +94,8 @@ pub struct Mixture {
     components: Vec<Component>,
     masses: Vec<f64>,
     starts: Vec<Vec<f64>>,
+    /// The share of random-walk steps, which free a chain from where the proposal is too thin.
+    local_share: f64,
 }
 
 impl Mixture {
@@ -107,7 +109,7 @@ impl Mixture {
                 components.push(Component::new(index, 1.0 / COMPONENTS_PER_MODE as f64, shape).ok_or(Error::NoPeak)?);
             }
         }
-        let mut mixture = Self { components, masses: vec![1.0; modes.len()], starts: Vec::new() };
+        let mut mixture = Self { components, masses: vec![1.0; modes.len()], starts: Vec::new(), local_share: 0.0 };
         let mut pool = Vec::new();
         for count in ROUNDS {
             pool.extend(mixture.importance_sample(density, count, rng)?);
@@ -154,7 +156,12 @@ impl Mixture {
     /// Runs Metropolis–Hastings chains with this proposal until they converge.
     pub fn sample(&self, density: &dyn LogDensity, settings: &Settings) -> Result<Run, Error> {
         let seed = Random::seed_from_u64(settings.seed).random();
-        run_until_converged(density, self, &Settings { seed, ..*settings }, None)
+        let settings = &Settings { seed, ..*settings };
+        let run = run_until_converged(density, self, settings, Some(8 * settings.target_ess() + 2000))?;
+        if run.is_settled() {
+            return Ok(run);
+        }
+        run_until_converged(density, &Self { local_share: 0.4, ..self.clone() }, settings, None)
     }
 
     fn refit(&mut self, mode: usize, draws: &[&WeightedDraw]) {
@@ -207,10 +214,16 @@ struct MixtureChain<'a> {
 impl Transition for MixtureChain<'_> {
     fn step(&mut self, position: &mut [f64]) -> Result<Step, Error> {
         let Self { mixture, rng, .. } = self;
-        let there = choose(&mixture.components, |c| mixture.masses[c.mode] * c.share, rng).draw(rng);
+        let component = choose(&mixture.components, |c| mixture.masses[c.mode] * c.share, rng);
+        let (mut there, is_local) = (component.draw(rng), rng.random_bool(mixture.local_share));
+        if is_local {
+            for ((there, here), centre) in there.iter_mut().zip(&self.here).zip(&component.shape.centre) {
+                *there = here + 0.8 * (*there - centre);
+            }
+        }
         let log_density = self.density.value(&there);
-        let log_ratio =
-            log_density - mixture.log_proposal(&there) - self.log_density + mixture.log_proposal(&self.here);
+        let asymmetry = if is_local { 0.0 } else { mixture.log_proposal(&there) - mixture.log_proposal(&self.here) };
+        let log_ratio = log_density - self.log_density - asymmetry;
         let acceptance = if log_ratio.is_finite() { log_ratio.exp().min(1.0) } else { 0.0 };
         if rng.random::<f64>() < acceptance {
             (self.here, self.log_density) = (there, log_density);

@@ -1,11 +1,9 @@
 //! Typed columns of results.
 
-use std::{borrow::Cow, io::Write, path::Path};
+use std::{borrow::Cow, io::Write};
 
 use anyhow::{Context, Result};
 use indexmap::{IndexMap, IndexSet};
-
-use crate::write_atomically;
 
 /// A column of text in which few values repeat many times.
 #[derive(Clone, Debug, Default)]
@@ -179,11 +177,6 @@ impl Frame {
             }
         }
         Ok(())
-    }
-
-    /// Writes a CSV file.
-    pub fn write_csv(&self, path: &Path) -> Result<()> {
-        write_atomically(path, |file| self.write_csv_rows(file, true))
     }
 
     /// Writes the rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.

@@ -41,6 +41,8 @@ fn complaints_name_the_place_and_the_cause() {
         ("id,doze\na,1\n", "did you mean `doze`?"),
         ("id,dose,dose\na,1,2\n", "two columns could be `dose`"),
         ("id,dose\na,inf\n", "`inf` is not a number"),
+        ("id;dose\na;950\nb;1.200\n", "could have a decimal mark or a thousands separator"),
+        ("id dose age\na 1 30\nb 40\n", "row 3 has too few cells"),
         ("id,dose\n", "no rows"),
         ("", "it is empty"),
     ] {

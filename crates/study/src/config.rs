@@ -11,7 +11,8 @@ use simnuts_store::{InputError, bad_input, did_you_mean, read_text, require};
 use crate::Test;
 
 const MAX_SCENARIOS: usize = 100_000;
-pub(crate) const MAX_REPLICATES: u32 = 1_000_000_000;
+/// The most replicates of one scenario.
+pub const MAX_REPLICATES: u32 = 1_000_000_000;
 const MAX_METHODS: usize = 64;
 
 /// Named values, in the order in which they were written.
@@ -127,7 +128,16 @@ impl Config {
 
     /// Parses TOML and applies `KEY=VALUE` overrides.
     pub fn parse(text: &str, overrides: &[String]) -> Result<Self> {
-        let mut values = parse_toml(text)?;
+        let mut config = Self::from_values(parse_toml(text)?)?;
+        for assignment in overrides {
+            config.set(assignment).with_context(|| format!("--set {assignment}"))?;
+        }
+        config.check()?;
+        Ok(config)
+    }
+
+    /// Accepts the short forms too: a single block of the grid, and methods by name alone.
+    fn from_values(mut values: Settings) -> Result<Self> {
         if let Some(grid @ Value::Object(_)) = values.get_mut("grid") {
             *grid = Value::Array(vec![grid.take()]);
         }
@@ -136,12 +146,7 @@ impl Config {
                 *method = serde_json::json!({ "name": method });
             }
         }
-        let mut config: Self = interpret(values)?;
-        for assignment in overrides {
-            config.set(assignment).with_context(|| format!("--set {assignment}"))?;
-        }
-        config.check()?;
-        Ok(config)
+        interpret(values)
     }
 
     fn set(&mut self, assignment: &str) -> Result<()> {
@@ -152,7 +157,7 @@ impl Config {
         let Value::Object(mut top) = serde_json::to_value(&*self)? else { unreachable!("a struct is an object") };
         if let Some(slot) = top.get_mut(key) {
             *slot = value;
-            *self = interpret(top)?;
+            *self = Self::from_values(top)?;
         } else if let Some(axis) = key.strip_prefix("grid.") {
             self.grid.resize_with(self.grid.len().max(1), Settings::new);
             self.grid.iter_mut().for_each(|block| drop(block.insert(axis.into(), value.clone())));

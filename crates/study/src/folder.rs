@@ -61,7 +61,8 @@ impl Folder {
         require!(!path.is_file(), "{} is a file, not a folder", path.display());
         // The manifest is looked for again, since another process may have made the folder meanwhile.
         let taken =
-            ["estimates.parquet", "summary.parquet", "bench.parquet", "report.html"].map(|name| path.join(name));
+            ["estimates.parquet", "summary.parquet", "outcomes.parquet", "summary.csv", "bench.parquet", "report.html"]
+                .map(|name| path.join(name));
         if let Some(file) = taken.iter().find(|file| file.exists() && !Self::exists(path)) {
             bad_input!("{} exists but is not from a study that can be continued; use another --out", file.display());
         }
@@ -82,6 +83,12 @@ impl Folder {
             write_atomically(&self.path.join(MANIFEST), |file| Ok(std::io::Write::write_all(file, &after)?))?;
         }
         Ok(result)
+    }
+
+    /// Whether the study in `path` has stored fits since it was last summarized.
+    pub fn is_ahead_of_its_summary(path: &Path) -> bool {
+        let modified = |name: &str| path.join(name).metadata().and_then(|file| file.modified()).ok();
+        Self::exists(path) && (modified("summary.parquet").is_none() || modified(PIECES) > modified("summary.parquet"))
     }
 
     pub(crate) fn writer(&self, build: Option<Build>) -> Writer {

@@ -191,7 +191,10 @@ impl Tally {
     /// A measure, if it exists for this parameter.
     pub fn measure(&self, measure: Measure, (test, margin): (Test, f64)) -> Option<Value> {
         let (truth, bias, intervals) = (self.truth(), self.error.mean(), self.length.n);
-        let null_is_false = test.rejects(margin, truth, truth);
+        // A truth that is meant to lie on the margin may miss it by rounding.
+        let snapped =
+            [margin, -margin].into_iter().find(|edge| (truth - edge).abs() <= 1e-12 * margin.abs()).unwrap_or(truth);
+        let null_is_false = test.rejects(margin, snapped, snapped);
         Some(match measure {
             Measure::Bias => bias,
             Measure::RelativeBias if truth.abs() > 0.0 => {

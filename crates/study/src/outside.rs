@@ -178,7 +178,9 @@ impl Folder {
         let batches = self.update(|manifest| {
             let mut labelled = Vec::new();
             for (place, entry, parameters, batches) in accepted {
-                let series = manifest.plan(place, &entry, &parameters, 0)?;
+                // It owes as many replicates as the others, so that any it left out show as missing.
+                let owed = manifest.scenarios[place].plans.values().map(|plan| plan.replicates).max().unwrap_or(0);
+                let series = manifest.plan(place, &entry, &parameters, owed)?;
                 labelled.extend(batches.into_iter().map(|batch| Batch { series, ..batch }));
                 if manifest.methods.iter().all(|known| known.name != entry.name) {
                     manifest.methods.push(entry);

@@ -70,7 +70,13 @@ impl Watch {
                 Ok(())
             })?;
         }
-        let is_precise = |tally: &Tally| match tally.measure(goal.measure, test) {
+        // Power and type I error are one share, under the name that suits the truth.
+        let stand_in = match goal.measure {
+            Measure::Power | Measure::PowerWithFailures => Measure::Type1Error,
+            Measure::Type1Error => Measure::Power,
+            other => other,
+        };
+        let is_precise = |tally: &Tally| match tally.measure(goal.measure, test).or(tally.measure(stand_in, test)) {
             None => true,
             // The method converges but gives nothing to measure, such as an interval.
             Some(found) if found.n == 0 => tally.has_converged_fits(),

@@ -9,11 +9,6 @@ use itertools::Itertools;
 pub struct Ranges(Vec<Range<u32>>);
 
 impl Ranges {
-    /// The numbers from 1 to `last`.
-    pub fn up_to(last: u32) -> Self {
-        std::iter::once(1..last + 1).collect()
-    }
-
     /// The ranges.
     pub fn parts(&self) -> &[Range<u32>] {
         &self.0

@@ -138,7 +138,7 @@ pub(super) fn by_mode(tables: impl Iterator<Item = (usize, f64, Frame)>) -> Resu
         let labels = Frame::default()
             .with("mode", Column::counts(vec![mode + 1; table.rows()]))
             .with("mass", Column::Float(vec![mass; table.rows()]));
-        all.append(labels.beside(table))?;
+        all.append(Frame { notes: table.notes.clone(), ..labels }.beside(table))?;
     }
     Ok(all)
 }

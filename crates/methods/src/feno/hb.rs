@@ -7,7 +7,7 @@ use simnuts_models::{
     design::Design,
     feno::{
         self, FenoCalibration, FenoData, FenoPriors, Truncation, coefficient_names,
-        hierarchical::{Interval, Model},
+        hierarchical::{Interval, Model, Posterior},
         parameter_names,
     },
     prior::{PriorTexts, Priors},
@@ -17,8 +17,7 @@ use simnuts_store::require;
 use simnuts_study::{Context, Estimate, Fit, Generator, Method};
 
 use super::{
-    FenoMethod, Form,
-    fitted::{self, Own},
+    FenoMethod, Form, fitted,
     forms::{Sampled, sample_form},
     two_stage::second_stage,
 };
@@ -42,30 +41,34 @@ impl HbOptions {
         FenoPriors::parse(&self.prior.0)
     }
 
-    /// The fit of the population, its draws, and the participants' estimates if they are wanted.
-    fn fit(&self, model: Model, wants_participants: bool, context: &Context) -> Result<(Fit, Run, Vec<Own>)> {
-        let (mut posterior, count) = (model.posterior(), model.data.ids.len());
-        let settings = self.sampling.settings(context);
+    /// The fit of the population, with the participants' tables if they are wanted, and what it came from.
+    fn fit<'a>(&self, model: Model<'a>, context: &Context) -> Result<(Fit, Run, Box<dyn Posterior + 'a>)> {
+        let (mut posterior, settings) = (model.posterior(), self.sampling.settings(context));
         let Sampled { run, form, explanation, .. } =
             sample_form(&mut *posterior, self.form, &settings, &mut side_stream(context))?;
         let mut fit = fit_from(&run, context);
         fit.algorithm = format!("{form}, {}", fit.algorithm);
         fit.remarks.insert(0, explanation);
-        if !wants_participants {
-            return Ok((fit, run, Vec::new()));
+        if context.wants_tables {
+            let estimate = |own: Interval| Estimate {
+                std_error: own.sd,
+                conf_low: own.low,
+                conf_high: own.high,
+                ..Estimate::point(own.mean)
+            };
+            let participants = posterior.participants(&population_draws(&run, model.data, 32), context.level);
+            fit.tables.extend(fitted::tables(
+                model.data,
+                &participants.into_iter().map(|own| own.map(estimate)).collect_vec(),
+            ));
         }
-        // The less certain the population is, the more of its draws a participant needs.
-        let draws = run.thinned_positions((32_000 / count).clamp(32, 400)).collect_vec();
-        let estimate = |own: Interval| Estimate {
-            std_error: own.sd,
-            conf_low: own.low,
-            conf_high: own.high,
-            ..Estimate::point(own.mean)
-        };
-        let participants =
-            posterior.participants(&draws, context.level).into_iter().map(|own| own.map(estimate)).collect();
-        Ok((fit, run, participants))
+        Ok((fit, run, posterior))
     }
+}
+
+/// The smaller the study, the less certain the population, and the more of its draws a participant needs.
+fn population_draws<'a>(run: &'a Run, data: &FenoData, least: usize) -> Vec<&'a [f64]> {
+    run.thinned_positions((least * 1000 / data.ids.len()).clamp(least, 400)).collect()
 }
 
 pub(super) struct UnifiedHb(pub HbOptions, pub Truncation);
@@ -78,9 +81,8 @@ impl UnifiedHb {
     }
 
     fn fit_with(&self, data: &FenoData, priors: &FenoPriors, context: &Context) -> Result<Fit> {
-        let (mut fit, run, participants) = self.0.fit(self.model(data, priors), context.wants_tables, context)?;
+        let (mut fit, run, _) = self.0.fit(self.model(data, priors), context)?;
         if context.wants_tables {
-            fit.tables.extend(fitted::tables(data, &participants));
             let logs = |fenos: Vec<f64>| fenos.into_iter().map(f64::ln).collect();
             let (observed, mut rng) =
                 (data.manoeuvres.iter().flatten().map(|manoeuvre| manoeuvre.feno), side_stream(context));
@@ -130,9 +132,13 @@ impl FenoMethod for TwoStageHb {
     fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit> {
         let (design, priors) = (&Design::intercept_only(data.ids.len())?, &self.0.priors()?);
         let model = Model { data, design, priors, truncation: Truncation::Joint, with_averages: false };
-        let (mut first, _, participants) = self.0.fit(model, true, context)?;
-        let second = second_stage(data, &participants, false, context)?;
-        first.tables.extend(second.tables);
+        let (first, run, posterior) = self.0.fit(model, context)?;
+        let means = posterior
+            .participant_means(&population_draws(&run, data, 16))
+            .into_iter()
+            .map(|own| own.map(Estimate::point))
+            .collect_vec();
+        let second = second_stage(data, &means, false, &Context { wants_tables: false, ..*context })?;
         Ok(Fit { estimates: second.estimates, ..first })
     }
 }

@@ -56,10 +56,11 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(Curves, Vec<String>)> {
     let group = Input { column: columns.group.clone(), transform: Transform::Factor };
     let inputs = formula.inputs.iter().cloned().chain([group]).collect_vec();
     let variables = read_variables(table, &inputs, &columns.references)?;
-    let rows = (0..table.rows()).filter(|&row| !values[row].is_nan() && !times[row].is_nan()).collect_vec();
-    let mut units = Units::read(table, &columns.id, rows.iter().copied())?;
+    let is_measured = |row: usize| !values[row].is_nan() && !times[row].is_nan();
+    let mut units = Units::read(table, &columns.id, is_measured)?;
     let enrolled = units.ids.len();
     let mut variables = units.keep_complete(table, &inputs, &variables)?;
+    units.rows.iter_mut().for_each(|rows| rows.retain(|&row| is_measured(row)));
     let group = variables.pop().expect("the group is the last input");
     let Variable::Category { levels, .. } = &group else { unreachable!("it was read as a factor") };
 
@@ -111,7 +112,7 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(Curves, Vec<String>)> {
         Ok(curves)
     };
     let curves = build().map_err(|error: anyhow::Error| table.error(error))?;
-    let (patients, dropped) = (curves.patients.len(), table.rows() - rows.len());
+    let (patients, dropped) = (curves.patients.len(), (0..table.rows()).filter(|&row| !is_measured(row)).count());
     let mut remarks = vec![
         format!(
             "{patients} patients with {} readings, on a grid of {} times.",

@@ -14,6 +14,8 @@ use crate::{
 const MAX_PARTICIPANTS: usize = 1_000_000;
 const MAX_MANOEUVRES_EACH: usize = 1_000;
 const MAX_COEFFICIENTS: usize = 60;
+/// A measured flow this many times its target, or as far below it, is in another unit.
+const MOST_OFF_TARGET: f64 = 10.0;
 /// In mL/s, a protocol's highest flow lies in this range. In L/min, L/s or mL/min it does not.
 const HIGHEST_FLOW: std::ops::Range<f64> = 45.0..1500.0;
 
@@ -75,43 +77,73 @@ fn positive(cells: Cells, what: &str) -> Result<Vec<f64>> {
     }
 }
 
-/// The flow in a wide file's header, such as `feno_50`, `FeNO 50 (ppb)`, `feno50_2` or `50`.
+/// The flow in a wide file's header, such as `feno_50`, `FeNO 50 b (ppb)`, `feno50_2` or just `50`.
+/// Others, such as `feno_50_sd` and `25OHD`, are not measurements.
 fn flow_in_header(header: &str, prefix: &str) -> Option<f64> {
     let header = header.to_lowercase();
-    let rest = header
+    let named = header
         .strip_prefix(&prefix.to_lowercase())
-        .unwrap_or(&header)
-        .trim_start_matches([' ', '_', '.', '-', '@', '(']);
-    let rest = rest.trim_start_matches("at").trim_start_matches([' ', '_']);
-    let number = &rest[..rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len())];
+        .map(|rest| rest.trim_start_matches(|c: char| " _.-@(at".contains(c)));
+    let rest = named.unwrap_or(&header);
+    let (number, suffix) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
+    let is_unit = |word: &str| word == "ppb" || FlowUnit::ALL.iter().any(|unit| unit.name.eq_ignore_ascii_case(word));
+    let is_repeat = |word: &str| {
+        let marker = ["repeat", "rep", "r"].iter().find_map(|start| word.strip_prefix(start)).unwrap_or(word);
+        marker.len() <= 2 && marker.bytes().all(|byte| byte.is_ascii_digit())
+            || matches!(word, "a" | "b" | "c" | "d" | "e" | "f")
+    };
+    let mut words = suffix.split(|c: char| " _.-()[]#".contains(c)).filter(|word| !word.is_empty());
     // R and pandas call a repeated `feno_50` `feno_50.1`, and no flow of 10 or more needs decimals.
-    let flow = parse_number(number.trim_end_matches('.'), '.')?;
-    Some(if flow >= 10.0 { flow.floor() } else { flow }).filter(|&flow| flow > 0.0)
+    let flow =
+        parse_number(number.trim_end_matches('.'), '.').map(|flow| if flow >= 10.0 { flow.floor() } else { flow })?;
+    (flow > 0.0
+        && (named.is_some() || flow < 1500.0)
+        && words.all(|word| is_unit(word) || named.is_some() && is_repeat(word)))
+    .then_some(flow)
 }
 
-/// The manoeuvres in each row, with NaN for what is missing, and the header that may state a unit.
-fn manoeuvres_by_row<'a>(table: &'a Table, columns: &Columns) -> Result<(Vec<Vec<Manoeuvre>>, &'a str)> {
-    let is_covariate = |cells: &Cells| columns.formula.columns().any(|name| name.eq_ignore_ascii_case(cells.name()));
-    let wide = table.columns().filter(|cells| !is_covariate(cells));
-    let wide = wide.filter_map(|cells| Some((cells, flow_in_header(cells.name(), &columns.feno)?))).collect_vec();
-    if wide.len() >= 2 && table.find(&columns.flow)?.is_none() {
-        let series = |&(cells, flow): &(Cells, f64)| {
-            Ok(positive(cells, "FeNO")?
-                .into_iter()
-                .map(|feno| Manoeuvre { flow, target_flow: f64::NAN, feno })
-                .collect())
+/// For each column of FeNO, its manoeuvre in each row: in mL/s, and with NaN for what is missing.
+struct Measured<'a> {
+    series: Vec<(&'a str, Vec<Manoeuvre>)>,
+    /// The unit of the flows, if it was stated.
+    unit: Option<FlowUnit>,
+}
+
+fn measured<'a>(table: &'a Table, columns: &Columns) -> Result<Measured<'a>> {
+    let unit_of = |cells: &Cells| columns.unit.or(FlowUnit::stated_in(cells.name()));
+    let convert = |flow: f64, unit: Option<FlowUnit>| unit.map_or(flow, |unit| unit.convert(flow));
+    if table.find(&columns.flow)?.is_none() {
+        let covariates =
+            columns.formula.columns().map(|name| Ok(table.column(name)?.name())).collect::<Result<Vec<_>>>()?;
+        let others = table.columns().filter(|cells| !covariates.contains(&cells.name()));
+        let wide = others.filter_map(|cells| Some((cells, flow_in_header(cells.name(), &columns.feno)?))).collect_vec();
+        let series = |(cells, flow): &(Cells<'a>, f64)| {
+            let manoeuvre = |feno| Manoeuvre { flow: convert(*flow, unit_of(cells)), target_flow: f64::NAN, feno };
+            Ok((cells.name(), positive(*cells, "FeNO")?.into_iter().map(manoeuvre).collect()))
         };
-        return Ok((wide.iter().map(series).collect::<Result<_>>()?, wide[0].0.name()));
+        if wide.len() >= 2 {
+            return Ok(Measured { series: wide.iter().map(series).collect::<Result<_>>()?, unit: unit_of(&wide[0].0) });
+        }
     }
-    let flow = table.column(&columns.flow)?;
-    let (flows, fenos) = (positive(flow, "a flow")?, positive(table.column(&columns.feno)?, "FeNO")?);
-    let targets = match &columns.target_flow {
-        Some(name) => Some(table.column(name)?),
-        None => table.find("target_flow")?,
-    };
-    let targets = targets.map_or_else(|| Ok(vec![f64::NAN; table.rows()]), |cells| positive(cells, "a flow"))?;
-    let manoeuvre = |row: usize| Manoeuvre { flow: flows[row], target_flow: targets[row], feno: fenos[row] };
-    Ok((vec![(0..table.rows()).map(manoeuvre).collect()], flow.name()))
+    let (flow, feno) = (table.column(&columns.flow)?, table.column(&columns.feno)?);
+    let (flows, fenos, unit) = (positive(flow, "a flow")?, positive(feno, "FeNO")?, unit_of(&flow));
+    let mut all = (0..table.rows())
+        .map(|row| Manoeuvre { flow: convert(flows[row], unit), target_flow: f64::NAN, feno: fenos[row] })
+        .collect_vec();
+    let target =
+        columns.target_flow.as_ref().map_or_else(|| table.find("target_flow"), |name| table.column(name).map(Some))?;
+    if let Some(target) = target {
+        let target_unit = FlowUnit::stated_in(target.name()).or(unit);
+        all.iter_mut()
+            .zip(positive(target, "a flow")?)
+            .for_each(|(own, flow)| own.target_flow = convert(flow, target_unit));
+        if let Some(row) = all.iter().position(|own| (own.flow / own.target_flow).ln().abs() > MOST_OFF_TARGET.ln()) {
+            return Err(
+                target.error(row, "it is far from the measured flow; if their units differ, state each in its header")
+            );
+        }
+    }
+    Ok(Measured { series: vec![(feno.name(), all)], unit })
 }
 
 fn check_unit(manoeuvres: &[Vec<Manoeuvre>]) -> Result<()> {
@@ -138,28 +170,17 @@ fn check_unit(manoeuvres: &[Vec<Manoeuvre>]) -> Result<()> {
 
 /// Reads the data, with remarks on what was dropped.
 pub fn read(table: &Table, columns: &Columns) -> Result<(FenoData, Vec<String>)> {
-    let (series, flow_header) = manoeuvres_by_row(table, columns)?;
-    let unit = columns.unit.or(FlowUnit::stated_in(flow_header));
+    let Measured { series, unit } = measured(table, columns)?;
     let variables = read_variables(table, &columns.formula.inputs, &columns.references)?;
-    let complete = |row: usize| series.iter().map(move |all| all[row]).filter(|m| !m.flow.is_nan() && !m.feno.is_nan());
+    let complete =
+        |row: usize| series.iter().map(move |(_, all)| all[row]).filter(|m| !m.flow.is_nan() && !m.feno.is_nan());
     let incomplete = series.len() * table.rows() - (0..table.rows()).flat_map(complete).count();
 
-    // A row with no measurement may still hold the participant's covariates.
-    let first_id = table.column(&columns.id[0])?;
-    let rows = (0..table.rows()).filter(|&row| complete(row).next().is_some() || first_id.get(row).is_some());
-    let mut units = Units::read(table, &columns.id, rows)?;
-    let measured = units
-        .ids
-        .into_iter()
-        .zip(units.rows)
-        .filter(|(_, rows)| rows.iter().any(|&row| complete(row).next().is_some()));
-    (units.ids, units.rows) = measured.unzip();
+    let mut units = Units::read(table, &columns.id, |row| complete(row).next().is_some())?;
     let enrolled = units.ids.len();
     let variables = units.keep_complete(table, &columns.formula.inputs, &variables)?;
 
-    let convert = |flow: f64| unit.map_or(flow, |unit| unit.convert(flow));
-    let in_ml_per_second = |m: Manoeuvre| Manoeuvre { flow: convert(m.flow), target_flow: convert(m.target_flow), ..m };
-    let own = |rows: &Vec<usize>| rows.iter().flat_map(|&row| complete(row)).map(in_ml_per_second).collect_vec();
+    let own = |rows: &Vec<usize>| rows.iter().flat_map(|&row| complete(row)).collect_vec();
     let manoeuvres = units.rows.iter().map(own).collect_vec();
     let count = units.ids.len();
     let build = || {
@@ -187,8 +208,8 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(FenoData, Vec<String>)>
     let mut remarks = vec![format!("{count} participants with {} manoeuvres.", data.manoeuvre_count())];
     if series.len() > 1 {
         remarks.push(format!(
-            "Read as wide data, at flows of {} mL/s.",
-            series.iter().map(|all| convert(all[0].flow)).join(", ")
+            "Read as wide data: {}.",
+            series.iter().map(|(name, all)| format!("`{name}` at {} mL/s", all[0].flow)).join(", ")
         ));
     }
     remarks.extend(

@@ -92,8 +92,9 @@ impl<'a> Cells<'a> {
         let Some((row, text)) = self.present().find(|(_, text)| has_two_readings(text)) else { return Ok('.') };
         let proven: Vec<char> = self.table.columns().filter_map(Cells::proven_mark).collect();
         match (proven.contains(&'.'), proven.contains(&',')) {
-            (_, false) if text.contains('.') => Ok('.'),
-            _ if self.table.is_typed && text.contains('.') => Ok('.'),
+            // Semicolons come with decimal commas, so there a point may well separate thousands.
+ (_, false) if text.contains('.') && self.table.separator != Some(b';') => Ok('.'),
+            _ if self.table.separator.is_none() && text.contains('.') => Ok('.'),
             (true, false) => Ok('.'),
             (false, true) if text.contains(',') => Ok(','),
             _ => Err(self.error(row, format!("`{text}` could have a decimal mark or a thousands separator; save the file without thousands separators, with decimal points"))),

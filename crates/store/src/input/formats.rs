@@ -56,7 +56,7 @@ fn read_delimited(source: &Source, file: File, expected: &[&str]) -> Result<Tabl
     });
     let (_, separator, header, names) = candidates.max_by_key(|candidate| candidate.0).context(NO_HEADER)?;
 
-    let mut table = Table::new(source, names, false)?;
+    let mut table = Table::new(source, names, Some(separator))?;
     let (mut reader, mut record) = (reader(separator), csv::StringRecord::new());
     for _ in 0..=header {
         reader.read_record(&mut record)?;
@@ -123,7 +123,7 @@ fn read_workbook(source: &Source, file: File, expected: &[&str]) -> Result<Table
         }
     };
     let mut rows = sheet_rows(&mut workbook, sheet, usize::MAX)?.into_iter().skip(header);
-    let mut table = Table::new(source, rows.next().context(NO_HEADER)?.1, true)?;
+    let mut table = Table::new(source, rows.next().context(NO_HEADER)?.1, None)?;
     for (number, row) in rows {
         // A cell beside the table is a remark: nothing can shift in a workbook.
         table.push_row(number, &row.iter().take(table.names.len()).map(String::as_str).collect_vec())?;
@@ -134,7 +134,7 @@ fn read_workbook(source: &Source, file: File, expected: &[&str]) -> Result<Table
 fn read_parquet(source: &Source, file: File) -> Result<Table> {
     let builder = ParquetRecordBatchReaderBuilder::try_new(file)?;
     let names = builder.schema().fields().iter().map(|field| field.name().trim().to_owned()).collect();
-    let mut table = Table::new(source, names, true)?;
+    let mut table = Table::new(source, names, None)?;
     table.check_size(builder.metadata().file_metadata().num_rows().try_into()?)?;
     let mut cell = String::new();
     for batch in builder.build()? {

@@ -36,8 +36,8 @@ pub struct Table {
     columns: Vec<TextColumn>,
     /// Each row's number as the user's editor shows it.
     row_numbers: Vec<u32>,
-    /// Whether numbers were stored as numbers, so that a point in them is a decimal point.
-    is_typed: bool,
+    /// `None` for a format that stores numbers as numbers.
+    separator: Option<u8>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,10 +54,10 @@ impl Table {
             .map_err(|error| InputError(format!("{}: {error:#}", source.path.display())).into())
     }
 
-    fn new(source: &Source, names: Vec<String>, is_typed: bool) -> Result<Self> {
+    fn new(source: &Source, names: Vec<String>, separator: Option<u8>) -> Result<Self> {
         require!(names.len() <= MAX_COLUMNS, "it has {} columns, and the limit is {MAX_COLUMNS}", names.len());
         let columns = vec![TextColumn::default(); names.len()];
-        Ok(Self { file: source.path.display().to_string(), names, columns, row_numbers: Vec::new(), is_typed })
+        Ok(Self { file: source.path.display().to_string(), names, columns, row_numbers: Vec::new(), separator })
     }
 
     fn check_size(&self, rows: usize) -> Result<()> {
@@ -78,6 +78,10 @@ impl Table {
         if cells.iter().zip(&self.names).all(|(cell, name)| cell == name) {
             return Ok(());
         }
+        require!(
+            self.separator != Some(b' ') || cells.len() == self.names.len(),
+            "row {number} has too few cells, and with spaces between them it is not clear which is missing; write NA"
+        );
         self.check_size(self.rows() + 1)?;
         for (index, column) in self.columns.iter_mut().enumerate() {
             column.text.push_str(cells.get(index).unwrap_or(&""));
@@ -115,10 +119,14 @@ impl Table {
     /// The column called `name`, if there is one. An exact match comes first, then one that
     /// differs in case, spacing or punctuation, then one that adds a unit in brackets.
     pub fn find(&self, name: &str) -> Result<Option<Cells<'_>>> {
-        let spellings: [fn(&str) -> String; 3] = [str::to_owned, simplified, |name| simplified(without_unit(name))];
-        for spelling in spellings {
-            let wanted = spelling(name.trim());
-            let mut matches = self.columns().filter(|column| spelling(column.name()) == wanted);
+        require!(!name.trim().is_empty(), "a column's name is empty; is there a comma too many?");
+        let rules: [fn(&str, &str) -> bool; 3] = [
+            |header, name| header == name,
+            |header, name| simplified(header) == simplified(name),
+            |header, name| simplified(without_unit(header)) == simplified(name),
+        ];
+        for is_match in rules {
+            let mut matches = self.columns().filter(|column| is_match(column.name(), name.trim()));
             match (matches.next(), matches.next()) {
                 (Some(first), Some(second)) => {
                     bad_input!(

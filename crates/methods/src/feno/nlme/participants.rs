@@ -12,6 +12,8 @@ use simnuts_models::{
 use super::{State, scoring::map_eigenvalues};
 
 const MAX_STEPS: usize = 60;
+/// A longer step in `log_caw` or `log_daw` could land where the curve overflows.
+const LONGEST_STEP: f64 = 1.5;
 
 type Vector<T> = [T; 3];
 type Square<T> = [[T; 3]; 3];
@@ -32,6 +34,12 @@ fn plus<T: Real>(a: Vector<T>, factor: T, b: Vector<T>) -> Vector<T> {
     [factor.mul_add(b[0], a[0]), factor.mul_add(b[1], a[1]), factor.mul_add(b[2], a[2])]
 }
 
+/// The factor, at most 1, that keeps a change of θ within bounds.
+#[inline(always)]
+fn restraint<T: Real>(change: Vector<T>) -> T {
+    T::splat(LONGEST_STEP) / change[1].abs().at_least(change[2].abs()).at_least(T::splat(LONGEST_STEP))
+}
+
 /// (I + Λ J'J Λ)⁻¹, and J'J Λ. Λ is symmetric.
 #[inline(always)]
 fn shrinkage<T: Real>(root: &Square<T>, information: &Square<T>) -> (Square<T>, Square<T>) {
@@ -39,11 +47,16 @@ fn shrinkage<T: Real>(root: &Square<T>, information: &Square<T>) -> (Square<T>, 
     let column = |k: usize| [half[0][k], half[1][k], half[2][k]];
     let [a, b, c] = times(root, column(0));
     let (d, e, f) = (dot(root[1], column(1)), dot(root[1], column(2)), dot(root[2], column(2)));
-    let (a, d, f) = (a + 1.0, d + 1.0, f + 1.0);
-    let first = [d * f - e * e, c * e - b * f, b * e - c * d];
-    let scale = dot([a, b, c], first).recip();
-    let (first, middle) = ([first[0] * scale, first[1] * scale, first[2] * scale], (b * c - a * e) * scale);
-    ([first, [first[1], (a * f - c * c) * scale, middle], [first[2], middle, (a * d - b * b) * scale]], half)
+    // By elimination: cofactors would cancel where one direction has far more information than the others.
+    let first = (a + 1.0).recip();
+    let (l21, l31) = (b * first, c * first);
+    let second = (d + 1.0 - l21 * b).recip();
+    let l32 = (e - l31 * b) * second;
+    let third = (f + 1.0 - l31 * c - l32 * (e - l31 * b)).recip();
+    let corner = l21 * l32 - l31;
+    let last = [corner * third, -l32 * third, third];
+    let middle = [-l21 * second - l32 * last[0], second - l32 * last[1], last[1]];
+    ([[first + l21 * l21 * second + corner * last[0], middle[0], last[0]], middle, last], half)
 }
 
 /// A block's θ, and the curve linearised there.
@@ -91,7 +104,9 @@ impl<T: Real> Linear<T> {
     fn settle(&mut self, block: &Block<T>, mean: Vector<T>, root: &Square<T>, tolerance: f64) {
         let (zero, one) = (T::zero(), T::one());
         let working = plus(self.score, one, times(&self.information, plus(self.theta, -one, mean)));
-        let mut c = times(&shrinkage(root, &self.information).0, times(root, working));
+        let linearised = times(&shrinkage(root, &self.information).0, times(root, working));
+        let mut c =
+            plus([zero; 3], restraint(plus(plus(mean, -one, self.theta), one, times(root, linearised))), linearised);
         let (mut length, unusable) = (one, T::splat(1e300));
         self.objective = unusable;
         let (mut step, mut slope) = (c, unusable);
@@ -114,6 +129,7 @@ impl<T: Real> Linear<T> {
                 return;
             }
             // Until a lane has a usable point, it backs off towards the population's mean.
+            length *= restraint(plus([zero; 3], length, times(root, step)));
             let next = plus(self.c, length, step);
             for k in 0..3 {
                 c[k] = self.objective.if_below(unusable, next[k], c[k] * 0.7);

@@ -75,6 +75,9 @@ pub trait Posterior: Sync {
 
     /// Each participant's posterior of the four NO parameters, given draws of the population.
     fn participants(&self, draws: &[&[f64]], level: f64) -> Vec<[Interval; 4]>;
+
+    /// Their means alone, which cost far less.
+    fn participant_means(&self, draws: &[&[f64]]) -> Vec<[f64; 4]>;
 }
 
 impl<'a> Model<'a> {
@@ -169,5 +172,9 @@ impl<T: Real> Posterior for Hierarchy<'_, T> {
 
     fn participants(&self, draws: &[&[f64]], level: f64) -> Vec<[Interval; 4]> {
         participants::summarize(self, draws, level)
+    }
+
+    fn participant_means(&self, draws: &[&[f64]]) -> Vec<[f64; 4]> {
+        participants::means(self, draws)
     }
 }

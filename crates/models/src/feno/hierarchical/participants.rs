@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use simnuts_lanes::Real;
 
 use super::{
-    Hierarchy,
+    Hierarchy, Rule,
     placement::{Nodes, place},
     population::Population,
     rule::Points,
@@ -28,14 +28,37 @@ pub struct Interval {
 type Sample<T> = (T, [T; 4]);
 
 pub(super) fn summarize<T: Real>(hierarchy: &Hierarchy<T>, draws: &[&[f64]], level: f64) -> Vec<[Interval; 4]> {
-    let prepare = |(index, x): (usize, &&[f64])| (Population::new(&hierarchy.model, x), Points::scattered(index));
+    each(hierarchy, draws, Points::scattered, |samples, parameter| intervals(samples, parameter, level))
+}
+
+/// Means are smooth, so a Gauss rule gives them from far fewer points.
+pub(super) fn means<T: Real>(hierarchy: &Hierarchy<T>, draws: &[&[f64]]) -> Vec<[f64; 4]> {
+    each(
+        hierarchy,
+        draws,
+        |_| Points::gauss(Rule(7, 3, 2)),
+        |samples, parameter| {
+            let mean = mean(samples, parameter);
+            (0..T::WIDTH).map(|lane| mean.lane(lane)).collect()
+        },
+    )
+}
+
+/// What `describe` says, lane by lane, of each participant's four parameters.
+fn each<T: Real, D: Copy + Default + Send>(
+    hierarchy: &Hierarchy<T>,
+    draws: &[&[f64]],
+    points: fn(usize) -> Points,
+    describe: impl Fn(&[Sample<T>], usize) -> Vec<D> + Sync,
+) -> Vec<[D; 4]> {
+    let prepare = |(index, x): (usize, &&[f64])| (Population::new(&hierarchy.model, x), points(index));
     let draws: Vec<_> = draws.iter().enumerate().map(prepare).collect();
     let by_block =
         hierarchy.blocks.par_iter().zip(&hierarchy.centres).map_init(Vec::new, |samples, (block, &centre)| {
             sample(block, centre, &draws, samples);
-            [0, 1, 2, 3].map(|parameter| intervals(samples, parameter, level))
+            [0, 1, 2, 3].map(|parameter| describe(samples, parameter))
         });
-    let mut all = vec![[Interval::default(); 4]; hierarchy.model.data.ids.len()];
+    let mut all = vec![[D::default(); 4]; hierarchy.model.data.ids.len()];
     for (block, by_parameter) in hierarchy.blocks.iter().zip(by_block.collect::<Vec<_>>()) {
         for (lane, &who) in block.members.iter().enumerate() {
             all[who] = by_parameter.each_ref().map(|by_lane| by_lane[lane]);
@@ -54,12 +77,25 @@ fn sample<T: Real>(block: &Block<T>, centre: [T; 3], draws: &[(Population<T>, Po
             || {
                 let shares = nodes.shares(population, block.predict(&population.coefficients));
                 for (index, (node, share)) in nodes.nodes.iter().zip(shares).enumerate() {
-                    let v = nodes.v[index / points.middle_count];
+                    let v = nodes.v[index / (points.middle_count * points.inner_count)];
                     samples.push((share * (draws.len() as f64).recip(), [node.c, node.u - v, v, node.u]));
                 }
             },
         );
     }
+}
+
+fn mean<T: Real>(samples: &[Sample<T>], parameter: usize) -> T {
+    T::vectorize(
+        #[inline(always)]
+        || {
+            let mut mean = T::zero();
+            for (weight, values) in samples {
+                mean = weight.mul_add(values[parameter], mean);
+            }
+            mean
+        },
+    )
 }
 
 /// One parameter's interval in each lane, from a fine histogram, which needs no sorting.
@@ -70,10 +106,7 @@ fn intervals<T: Real>(samples: &[Sample<T>], parameter: usize, level: f64) -> Ve
     let (mean, sd) = T::vectorize(
         #[inline(always)]
         || {
-            let (mut mean, mut variance) = (T::zero(), T::zero());
-            for (weight, values) in samples {
-                mean = weight.mul_add(values[parameter], mean);
-            }
+            let (mean, mut variance) = (mean(samples, parameter), T::zero());
             for (weight, values) in samples {
                 variance += *weight * (values[parameter] - mean) * (values[parameter] - mean);
             }
