@@ -116,8 +116,11 @@ pub(crate) fn page(folder: &Path) -> Result<Markup> {
     );
     let methods = estimates.note("methods").lines().collect_vec();
     // Only the fit's own tables: the folder may hold other files with such names.
-    let own = |stem: &str| if estimates.note("tables").lines().any(|own| own == stem) { optional(folder, stem) } else { Ok(None) };
-    let bands = "The darker band is pointwise. The lighter one holds the whole curve at once with the same probability.";
+    let own = |stem: &str| {
+        if estimates.note("tables").lines().any(|own| own == stem) { optional(folder, stem) } else { Ok(None) }
+    };
+    let bands =
+        "The darker band is pointwise. The lighter one holds the whole curve at once with the same probability.";
     let body = html! {
         ul { @for remark in estimates.note("remarks").lines() { li { (remark) } } }
         (posterior::verdicts(estimates)?)

@@ -4,12 +4,17 @@
 //! Reweighting the draws by that difference would move no posterior mean by more than so many
 //! posterior sds.
 
+use std::sync::OnceLock;
+
 use itertools::Itertools;
 use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
 use simnuts_sampler::{LogDensity, Random, Whitening, diagnostics::mean_and_variance};
 
-/// The rule that takes over where fixed nodes cannot serve.
-const BEYOND_THE_FENCE: Rule = Rule(11, 4, 0);
+/// The rule that takes over where fixed nodes cannot serve. A narrow population makes each
+/// participant's posterior nearly normal, so few nodes will do.
+const BEYOND_THE_FENCE: Rule = Rule(7, 3, 0);
+/// That rule is matched this much further out than the fence, among the draws that it serves.
+const PAST_THE_FENCE: f64 = 1.2;
 /// How much narrower than at the mode the population is made, to find where fixed nodes fail.
 const NARROWINGS: [f64; 7] = [1.1, 1.2, 1.3, 1.4, 1.55, 1.7, 1.9];
 /// The error of the log-density at which they count as failing. Few draws go so far out.
@@ -70,16 +75,14 @@ impl<'a> Reference<'a> {
         NARROWINGS.iter().map(|&factor| self.posterior.model().narrowed(self.mode(), factor)).collect()
     }
 
-    fn matched(&self, density: Density<'a>) -> Matched<'a> {
-        let (value, gradient) = value_and_gradient(&*density, self.mode());
-        let tilt = self.at_mode.1.iter().zip(gradient).map(|(fine, own)| fine - own).collect_vec();
-        let offset = self.at_mode.0 - value - tilt.iter().zip(self.mode()).map(|(tilt, x)| tilt * x).sum::<f64>();
-        Matched { density, offset, tilt }
-    }
-
     /// The marginal form with nodes placed afresh at every evaluation.
     pub fn moving(&self, rule: Rule) -> Approximation<'_> {
-        Approximation { reference: self, usual: self.matched(self.posterior.moving(rule)), fence: None }
+        Approximation {
+            reference: self,
+            usual: Matched::new(self.posterior.moving(rule), self.mode(), &self.at_mode),
+            fence: f64::INFINITY,
+            beyond: OnceLock::new(),
+        }
     }
 
     /// The marginal form with fixed nodes. `probed` has the fine values at [`Reference::probes`].
@@ -88,20 +91,16 @@ impl<'a> Reference<'a> {
     /// would trap a chain. Moving nodes take over before that.
     pub fn fixed(&self, rule: Rule, probed: &[f64]) -> Approximation<'_> {
         let survey = Rule((self.rule.0 - 2).max(2 * rule.0 + 1), 3, 0);
-        let usual = self.matched(self.posterior.fixed(rule, self.mode(), Some(survey)));
+        let usual = Matched::new(self.posterior.fixed(rule, self.mode(), Some(survey)), self.mode(), &self.at_mode);
         let probes = self.probes();
         let holding =
             probes.iter().zip(probed).take_while(|(x, fine)| (usual.value(x) - **fine).abs() <= MAX_ERROR_AT_THE_FENCE);
         let fence = NARROWINGS[..holding.count()].last().copied().unwrap_or(1.0);
-        Approximation {
-            reference: self,
-            usual,
-            fence: Some((fence, self.matched(self.posterior.moving(BEYOND_THE_FENCE)))),
-        }
+        Approximation { reference: self, usual, fence, beyond: OnceLock::new() }
     }
 }
 
-/// A rule plus a linear term, which gives it the fine rule's value and gradient at the mode. That
+/// A rule plus a linear term, which gives it the fine rule's value and gradient at one point. That
 /// removes the part of its error that grows with the number of participants.
 struct Matched<'a> {
     density: Density<'a>,
@@ -109,7 +108,14 @@ struct Matched<'a> {
     tilt: Vec<f64>,
 }
 
-impl Matched<'_> {
+impl<'a> Matched<'a> {
+    fn new(density: Density<'a>, x: &[f64], fine: &(f64, Vec<f64>)) -> Self {
+        let (value, gradient) = value_and_gradient(&*density, x);
+        let tilt = fine.1.iter().zip(gradient).map(|(fine, own)| fine - own).collect_vec();
+        let offset = fine.0 - value - tilt.iter().zip(x).map(|(tilt, x)| tilt * x).sum::<f64>();
+        Self { density, offset, tilt }
+    }
+
     fn correction(&self, x: &[f64]) -> f64 {
         self.offset + self.tilt.iter().zip(x).map(|(tilt, x)| tilt * x).sum::<f64>()
     }
@@ -124,18 +130,31 @@ pub(super) struct Approximation<'a> {
     reference: &'a Reference<'a>,
     usual: Matched<'a>,
     /// The narrowing beyond which another rule takes over.
-    fence: Option<(f64, Matched<'a>)>,
+    fence: f64,
+    /// That rule, which many fits never need.
+    beyond: OnceLock<Matched<'a>>,
 }
 
-impl Approximation<'_> {
-    fn beyond(&self, x: &[f64]) -> Option<&Matched<'_>> {
-        self.fence.as_ref().filter(|(fence, _)| self.reference.narrowing(x) > *fence).map(|(_, beyond)| beyond)
+impl<'a> Approximation<'a> {
+    fn rule_at(&self, x: &[f64]) -> &Matched<'a> {
+        if self.reference.narrowing(x) <= self.fence || self.fence.is_infinite() {
+            return &self.usual;
+        }
+        self.beyond.get_or_init(|| {
+            let Reference { posterior, rule, .. } = *self.reference;
+            let there = posterior.model().narrowed(self.reference.mode(), PAST_THE_FENCE * self.fence);
+            Matched::new(
+                posterior.moving(BEYOND_THE_FENCE),
+                &there,
+                &value_and_gradient(&*posterior.moving(rule), &there),
+            )
+        })
     }
 
     /// About the share of the posterior that lies beyond the fence.
     pub fn share_beyond(&self, normal: &Whitening, rng: &mut Random) -> f64 {
         const DRAWS: usize = 200;
-        (0..DRAWS).filter(|_| self.beyond(&normal.draw(rng)).is_some()).count() as f64 / DRAWS as f64
+        (0..DRAWS).filter(|_| self.reference.narrowing(&normal.draw(rng)) > self.fence).count() as f64 / DRAWS as f64
     }
 
     /// Infinite if any value is not finite.
@@ -151,14 +170,14 @@ impl LogDensity for Approximation<'_> {
     }
 
     fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
-        let rule = self.beyond(x).unwrap_or(&self.usual);
+        let rule = self.rule_at(x);
         let value = rule.density.log_density(x, gradient);
         gradient.iter_mut().zip(&rule.tilt).for_each(|(slope, tilt)| *slope += tilt);
         value + rule.correction(x)
     }
 
     fn value(&self, x: &[f64]) -> f64 {
-        self.beyond(x).unwrap_or(&self.usual).value(x)
+        self.rule_at(x).value(x)
     }
 
     fn names(&self) -> Vec<String> {

@@ -47,7 +47,7 @@ pub struct Model<'a> {
 }
 
 /// A log-density that borrows its model.
-pub type Density<'a> = Box<dyn LogDensity + 'a>;
+pub type Density<'a> = Box<dyn LogDensity + Send + 'a>;
 
 /// The posterior of a [`Model`], in each of its forms. All begin with the same population coordinates.
 pub trait Posterior: Sync {
