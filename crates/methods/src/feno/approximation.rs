@@ -6,15 +6,14 @@
 
 use std::sync::OnceLock;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
 use simnuts_sampler::{LogDensity, Random, Whitening, diagnostics::mean_and_variance};
 
-/// The rule that takes over where fixed nodes cannot serve. A narrow population makes each
-/// participant's posterior nearly normal, so few nodes will do.
-const BEYOND_THE_FENCE: Rule = Rule(7, 3, 0);
-/// That rule is matched this much further out than the fence, among the draws that it serves.
-const PAST_THE_FENCE: f64 = 1.2;
+/// The rule that takes over where fixed nodes cannot serve.
+const BEYOND_THE_FENCE: Rule = Rule(11, 4, 0);
+/// The most that the linear term may add to that rule. Carried far down a long tail, it would raise a false peak.
+const MAX_LIFT_BEYOND_THE_FENCE: f64 = 2.0;
 /// How much narrower than at the mode the population is made, to find where fixed nodes fail.
 const NARROWINGS: [f64; 7] = [1.1, 1.2, 1.3, 1.4, 1.55, 1.7, 1.9];
 /// The error of the log-density at which they count as failing. Few draws go so far out.
@@ -75,11 +74,18 @@ impl<'a> Reference<'a> {
         NARROWINGS.iter().map(|&factor| self.posterior.model().narrowed(self.mode(), factor)).collect()
     }
 
+    fn matched(&self, density: Density<'a>) -> Matched<'a> {
+        let mode = self.normal.centre.as_slice();
+        let (value, gradient) = value_and_gradient(&*density, mode);
+        let tilt = self.at_mode.1.iter().zip(gradient).map(|(fine, own)| fine - own).collect();
+        Matched { density, mode, offset: self.at_mode.0 - value, tilt, max_lift: f64::INFINITY }
+    }
+
     /// The marginal form with nodes placed afresh at every evaluation.
     pub fn moving(&self, rule: Rule) -> Approximation<'_> {
         Approximation {
             reference: self,
-            usual: Matched::new(self.posterior.moving(rule), self.mode(), &self.at_mode),
+            usual: self.matched(self.posterior.moving(rule)),
             fence: f64::INFINITY,
             beyond: OnceLock::new(),
         }
@@ -91,7 +97,7 @@ impl<'a> Reference<'a> {
     /// would trap a chain. Moving nodes take over before that.
     pub fn fixed(&self, rule: Rule, probed: &[f64]) -> Approximation<'_> {
         let survey = Rule((self.rule.0 - 2).max(2 * rule.0 + 1), 3, 0);
-        let usual = Matched::new(self.posterior.fixed(rule, self.mode(), Some(survey)), self.mode(), &self.at_mode);
+        let usual = self.matched(self.posterior.fixed(rule, self.mode(), Some(survey)));
         let probes = self.probes();
         let holding =
             probes.iter().zip(probed).take_while(|(x, fine)| (usual.value(x) - **fine).abs() <= MAX_ERROR_AT_THE_FENCE);
@@ -100,28 +106,25 @@ impl<'a> Reference<'a> {
     }
 }
 
-/// A rule plus a linear term, which gives it the fine rule's value and gradient at one point. That
+/// A rule plus a linear term, which gives it the fine rule's value and gradient at the mode. That
 /// removes the part of its error that grows with the number of participants.
 struct Matched<'a> {
     density: Density<'a>,
+    mode: &'a [f64],
     offset: f64,
     tilt: Vec<f64>,
+    max_lift: f64,
 }
 
-impl<'a> Matched<'a> {
-    fn new(density: Density<'a>, x: &[f64], fine: &(f64, Vec<f64>)) -> Self {
-        let (value, gradient) = value_and_gradient(&*density, x);
-        let tilt = fine.1.iter().zip(gradient).map(|(fine, own)| fine - own).collect_vec();
-        let offset = fine.0 - value - tilt.iter().zip(x).map(|(tilt, x)| tilt * x).sum::<f64>();
-        Self { density, offset, tilt }
-    }
-
-    fn correction(&self, x: &[f64]) -> f64 {
-        self.offset + self.tilt.iter().zip(x).map(|(tilt, x)| tilt * x).sum::<f64>()
+impl Matched<'_> {
+    /// What is added to the value at `x`, and to the gradient.
+    fn correction(&self, x: &[f64]) -> (f64, &[f64]) {
+        let lift: f64 = izip!(&self.tilt, x, self.mode).map(|(tilt, x, mode)| tilt * (x - mode)).sum();
+        if lift > self.max_lift { (self.offset + self.max_lift, &[]) } else { (self.offset + lift, &self.tilt) }
     }
 
     fn value(&self, x: &[f64]) -> f64 {
-        self.density.value(x) + self.correction(x)
+        self.density.value(x) + self.correction(x).0
     }
 }
 
@@ -140,14 +143,9 @@ impl<'a> Approximation<'a> {
         if self.reference.narrowing(x) <= self.fence || self.fence.is_infinite() {
             return &self.usual;
         }
-        self.beyond.get_or_init(|| {
-            let Reference { posterior, rule, .. } = *self.reference;
-            let there = posterior.model().narrowed(self.reference.mode(), PAST_THE_FENCE * self.fence);
-            Matched::new(
-                posterior.moving(BEYOND_THE_FENCE),
-                &there,
-                &value_and_gradient(&*posterior.moving(rule), &there),
-            )
+        self.beyond.get_or_init(|| Matched {
+            max_lift: MAX_LIFT_BEYOND_THE_FENCE,
+            ..self.reference.matched(self.reference.posterior.moving(BEYOND_THE_FENCE))
         })
     }
 
@@ -172,8 +170,9 @@ impl LogDensity for Approximation<'_> {
     fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
         let rule = self.rule_at(x);
         let value = rule.density.log_density(x, gradient);
-        gradient.iter_mut().zip(&rule.tilt).for_each(|(slope, tilt)| *slope += tilt);
-        value + rule.correction(x)
+        let (correction, tilt) = rule.correction(x);
+        gradient.iter_mut().zip(tilt).for_each(|(slope, tilt)| *slope += tilt);
+        value + correction
     }
 
     fn value(&self, x: &[f64]) -> f64 {
