@@ -11,7 +11,7 @@ from conftest import ROOT
 
 
 def test_pandas_polars_and_duckdb_agree(shell):
-    shell('simnuts run "$REPO/sim-configs/feno-design.toml" --scenarios 3,9 --replicates 3 --out readers')
+    shell('simnuts run "$REPO/sim-configs/feno-design.toml" --scenarios 3,15 --replicates 3 --out readers')
     shell("simnuts replay readers --scenario 3 --replicate 1 --out readers/one")
     files = list((shell.folder / "readers").rglob("*.parquet"))
     assert len(files) == 9
