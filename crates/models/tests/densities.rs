@@ -6,7 +6,7 @@ use rand::SeedableRng;
 use simnuts_models::{
     fanova::{CurvesTrial, FanovaPosterior, FanovaPriors},
     feno::{
-        FenoData, FenoPriors, FenoScenario, Truncation,
+        FenoData, FenoPriors, FenoScenario, Manoeuvre, Truncation,
         hierarchical::{Model, Posterior, Rule},
     },
     prior::Priors,
@@ -58,12 +58,12 @@ proptest! {
         let x = near_the_guess(&mut *scalar, seed);
         vector.recentre(&x);
         assert_gradient(&*scalar.fixed(Rule(5, 3, 3), &x, None), &x, 1e-6);
-        // In closed form, the conditional cut is taken at the mean of u, whose own gradient is left out.
-        assert_gradient(&*scalar.fixed(Rule(6, 3, 0), &x, Some(Rule(13, 3, 0))), &x, if is_conditional { 1e-2 } else { 1e-6 });
+        assert_gradient(&*scalar.fixed(Rule(6, 3, 0), &x, Some(Rule(13, 3, 0))), &x, 1e-6);
         let joint = scalar.joint(&scalar.first_guess());
         assert_gradient(&*joint, &joint.start(&mut Random::seed_from_u64(seed)), 1e-6);
 
-        let [scalar_marginal, vector_marginal] = [&scalar, &vector].map(|posterior| posterior.moving(Rule(9, 4, 0)));
+        // A block takes the wide rule as a whole, so the rule must be fine enough for that not to matter.
+        let [scalar_marginal, vector_marginal] = [&scalar, &vector].map(|posterior| posterior.moving(Rule(21, 4, 0)));
         prop_assert!((scalar_marginal.value(&x) - vector_marginal.value(&x)).abs() < 5e-3);
         prop_assert!((gradient(&*scalar_marginal, &x) - gradient(&*vector_marginal, &x)).amax() < 5e-2);
         // With every participant at one point, the order of their coordinates does not matter.
@@ -89,7 +89,11 @@ proptest! {
 
 #[test]
 fn participants_posteriors_match_a_brute_force_grid() {
-    let (data, priors) = (&uneven_feno(3), &FenoPriors::default());
+    let mut usual = uneven_feno(3);
+    // FeNO that levels off at low flows suggests a high log_daw, and leaves a long shoulder below it.
+    let levelling = [(30.0, 25.2), (50.0, 24.0), (100.0, 13.9), (300.0, 6.7)];
+    usual.manoeuvres[22] = levelling.map(|(flow, feno)| Manoeuvre { flow, target_flow: flow, feno }).repeat(2);
+    let (data, priors) = (&FenoData::new(usual.ids, usual.manoeuvres, usual.design).unwrap(), &FenoPriors::default());
     let mut posterior =
         Model { data, design: &data.design, priors, truncation: Truncation::Joint, with_averages: false }.posterior();
     let (x, mut reported) = (near_the_guess(&mut *posterior, 1), Vec::new());

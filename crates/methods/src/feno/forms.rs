@@ -99,9 +99,10 @@ fn sample_fixed(
 ) -> Result<Option<Sampled>> {
     let (reference, checks) = (Reference::new(posterior, mode), check_count(posterior));
     // Draws from the normal approximation, and later from the last run, save sampling with a poor rule.
-    let mut draws = (0..checks / 2).map(|_| mode.draw(rng)).collect_vec();
-    let mut fine_values = reference.values(&[draws.clone(), reference.probes()].concat(), true);
-    let probed = fine_values.split_off(draws.len());
+    let guesses = (0..checks / 2).map(|_| mode.draw(rng)).collect_vec();
+    let mut values = reference.values(&[guesses.clone(), reference.probes()].concat(), true);
+    let probed = values.split_off(guesses.len());
+    let (mut draws, mut fine_values) = reference.plausible(guesses, values);
     for (rule, most_beyond) in FIXED_RULES {
         let (density, mut normal) = (reference.fixed(rule, &probed), mode.clone());
         if density.error(&draws, &fine_values) > MAX_ERROR {
@@ -132,8 +133,9 @@ fn sample_moving(
     rng: &mut Random,
 ) -> Result<Option<Sampled>> {
     let (reference, checks) = (Reference::new(posterior, normal), check_count(posterior));
-    let mut draws = (0..checks / 2).map(|_| normal.draw(rng)).collect_vec();
-    let (mut fine_values, mut last) = (reference.values(&draws, false), None);
+    let guesses = (0..checks / 2).map(|_| normal.draw(rng)).collect_vec();
+    let (values, mut last) = (reference.values(&guesses, false), None);
+    let (mut draws, mut fine_values) = reference.plausible(guesses, values);
     for rule in MOVING_RULES {
         let density = reference.moving(rule);
         if density.error(&draws, &fine_values) > MAX_ERROR && !(must_sample && Some(&rule) == MOVING_RULES.last()) {

@@ -19,10 +19,20 @@ pub struct Block<T> {
     pub design: Vec<T>,
 }
 
+/// How fast log FeNO falls with log flow, from the lowest flow to the highest.
+fn steepness(cells: &[Cell<f64>]) -> f64 {
+    let (slowest, fastest) = (cells[0], cells[cells.len() - 1]);
+    (slowest.mean_log - fastest.mean_log) / (slowest.inverse_flow / fastest.inverse_flow).ln()
+}
+
 impl<T: Real> Block<T> {
     /// Groups participants who have similar numbers of cells, so that little is padding.
     pub fn all(data: &FenoData, design: &Design) -> Vec<Self> {
-        let order = (0..data.ids.len()).sorted_by_key(|&who| data.cells[who].len()).collect_vec();
+        // The few whose FeNO levels off at low flows need more nodes, so they share blocks too.
+        let key = |who: usize| (data.cells[who].len(), steepness(&data.cells[who]));
+        let order = (0..data.ids.len()).map(|who| (key(who), who));
+        let order =
+            order.sorted_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|pair| pair.1).collect_vec();
         let block = |members: &[usize]| {
             let who = |lane: usize| members[lane.min(members.len() - 1)];
             let cell = |slot: usize| {

@@ -8,7 +8,7 @@ use simnuts_lanes::Real;
 use super::{
     placement::{Nodes, follow, locate},
     population::Population,
-    rule::Points,
+    rule::{Points, in_lanes},
 };
 use crate::feno::Block;
 
@@ -87,7 +87,7 @@ impl<T: Real> Recurrence<T> {
 
 #[inline(always)]
 fn masses_of_v<T: Real>(nodes: &Nodes<T>, population: &Population<T>, mean: [T; 3]) -> Vec<T> {
-    let mut masses = vec![T::splat(1e-12); nodes.v.len()];
+    let mut masses = vec![T::splat(1e-30); nodes.v.len()];
     let shares = nodes.shares(population, mean);
     for (mass, shares) in masses.iter_mut().zip(shares.chunks_exact(shares.len() / nodes.v.len())) {
         for share in shares {
@@ -107,13 +107,24 @@ pub(super) fn place<T: Real>(
     points: &Points,
 ) -> Nodes<T> {
     let (ridge, mut nodes) = (locate(block, population, centre, 2), Nodes::default());
-    follow(block, population, &ridge, survey.outer_lanes(), survey, &mut nodes);
+    follow(block, population, &ridge, in_lanes(&survey.outer), survey, &mut nodes);
+    let mut outer = &survey.outer;
+    if nodes.spill(survey) {
+        outer = &survey.wide;
+        follow(block, population, &ridge, in_lanes(outer), survey, &mut nodes);
+    }
     T::vectorize(
         #[inline(always)]
         || {
             let mean = block.predict(&population.coefficients);
-            let surveyed: Vec<f64> = survey.outer.iter().map(|point| point.z).collect();
-            let recurrence = Recurrence::new(&surveyed, &masses_of_v(&nodes, population, mean), points.outer.len());
+            let surveyed: Vec<f64> = outer.iter().map(|point| point.z).collect();
+            // A trace of the normal keeps the recurrence regular. Anything with heavier tails would
+            // become a false peak under a wider population.
+            let mut masses = masses_of_v(&nodes, population, mean);
+            for (mass, point) in masses.iter_mut().zip(outer) {
+                *mass += T::splat(1e-6 * point.share());
+            }
+            let recurrence = Recurrence::new(&surveyed, &masses, points.outer.len());
             let (roots, wanted) = recurrence.gauss(surveyed.iter().copied().fold(0.0, f64::max));
             follow(block, population, &ridge, roots.iter().map(|&z| (z, T::zero())), points, &mut nodes);
             let (found, count) = (masses_of_v(&nodes, population, mean), nodes.nodes.len() / roots.len());

@@ -111,18 +111,25 @@ fn terms<T: Real>(population: &Population<T>, mean: [T; 3], nodes: &Nodes<T>) ->
     terms
 }
 
+#[inline(always)]
+fn largest<T: Real>(terms: &[Term<T>]) -> T {
+    let mut largest = T::splat(-1e30);
+    for term in terms {
+        largest = largest.at_least(term.exponent);
+    }
+    largest
+}
+
 impl<T: Real> Nodes<T> {
-    /// Sets the level to the largest exponent under `population`.
+    /// Sets the level to the largest exponent under `population`, and measures the edge.
     pub fn set_level(&mut self, population: &Population<T>, mean: [T; 3]) {
         T::vectorize(
             #[inline(always)]
             || {
-                let mut largest = T::splat(-1e30);
                 self.level = T::zero();
-                for term in &terms(population, mean, self) {
-                    largest = largest.at_least(term.exponent);
-                }
-                self.level = largest;
+                let (terms, at_v) = (terms(population, mean, self), self.nodes.len() / self.v.len());
+                self.level = largest(&terms);
+                self.edge = largest(&terms[..at_v]).at_least(largest(&terms[terms.len() - at_v..])) - self.level;
             },
         );
     }

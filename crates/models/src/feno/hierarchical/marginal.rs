@@ -46,16 +46,22 @@ fn integrate<T: Real, const CONDITIONAL: bool>(
         let [mut weights, mut e_c, mut pull, mut mills] = [T::zero(); 4];
         for (node, term) in at_v.iter().zip(terms) {
             let weight = term.weight;
-            let (weighted_c, surplus) = (weight * term.e_c, term.pull.mul_add(term.pull, -term.precision));
-            (weights, e_c, pull) = (weights + weight, e_c + weighted_c, weight.mul_add(term.pull, pull));
-            second[C][C] = weighted_c.mul_add(term.e_c, second[C][C]);
-            second[U][C] = weighted_c.mul_add(term.pull, second[U][C]);
-            second[U][U] = weight.mul_add(surplus, second[U][U]);
-            squares = weight.mul_add((node.width * fourth_power).mul_add(surplus, node.squares), squares);
+            let (mut own_pull, mut surplus) = (term.pull, term.pull.mul_add(term.pull, -term.precision));
             if CONDITIONAL {
+                // The cut is taken at the mean of u, which moves with the population.
+                let drag = term.mills * population.cut[U] * node.width * population.variance;
+                own_pull -= drag * term.precision;
+                surplus -= drag * term.precision * term.pull * 2.0;
+                squares += weight * drag * term.pull * population.variance * 2.0;
                 mills = weight.mul_add(term.mills, mills);
                 by_cut[U] -= weight * term.mills * term.u_offset;
             }
+            let weighted_c = weight * term.e_c;
+            (weights, e_c, pull) = (weights + weight, e_c + weighted_c, weight.mul_add(own_pull, pull));
+            second[C][C] = weighted_c.mul_add(term.e_c, second[C][C]);
+            second[U][C] = weighted_c.mul_add(own_pull, second[U][C]);
+            second[U][U] = weight.mul_add(surplus, second[U][U]);
+            squares = weight.mul_add((node.width * fourth_power).mul_add(surplus, node.squares), squares);
         }
         let e_v = (v - mean[V]) * population.inverse_diagonal[V];
         total += weights;

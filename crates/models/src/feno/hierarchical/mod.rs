@@ -14,6 +14,7 @@ mod integrand;
 mod joint;
 mod marginal;
 mod participants;
+mod parts;
 mod placement;
 mod population;
 mod rule;

@@ -5,9 +5,9 @@ use simnuts_lanes::Real;
 
 use super::{
     Hierarchy, Rule,
-    placement::{Nodes, place},
+    placement::{Nodes, follow, locate, place},
     population::Population,
-    rule::Points,
+    rule::{Points, in_lanes},
 };
 use crate::feno::Block;
 
@@ -53,9 +53,10 @@ fn each<T: Real, D: Copy + Default + Send>(
 ) -> Vec<[D; 4]> {
     let prepare = |(index, x): (usize, &&[f64])| (Population::new(&hierarchy.model, x), points(index));
     let draws: Vec<_> = draws.iter().enumerate().map(prepare).collect();
+    let probe = Points::gauss(Rule(11, 2, 0));
     let by_block =
         hierarchy.blocks.par_iter().zip(&hierarchy.centres).map_init(Vec::new, |samples, (block, &centre)| {
-            sample(block, centre, &draws, samples);
+            sample(block, centre, &draws, &probe, samples);
             [0, 1, 2, 3].map(|parameter| describe(samples, parameter))
         });
     let mut all = vec![[D::default(); 4]; hierarchy.model.data.ids.len()];
@@ -67,11 +68,22 @@ fn each<T: Real, D: Copy + Default + Send>(
     all
 }
 
-fn sample<T: Real>(block: &Block<T>, centre: [T; 3], draws: &[(Population<T>, Points)], samples: &mut Vec<Sample<T>>) {
+fn sample<T: Real>(
+    block: &Block<T>,
+    centre: [T; 3],
+    draws: &[(Population<T>, Points)],
+    probe: &Points,
+    samples: &mut Vec<Sample<T>>,
+) {
     samples.clear();
     let mut nodes = Nodes::default();
+    let needs_wide = draws.iter().take(3).any(|(population, _)| {
+        place(block, population, centre, probe, &mut nodes);
+        nodes.v.len() == probe.wide.len()
+    });
     for (population, points) in draws {
-        place(block, population, centre, points, &mut nodes);
+        let outer = in_lanes(if needs_wide { &points.wide } else { &points.outer });
+        follow(block, population, &locate(block, population, centre, 2), outer, points, &mut nodes);
         T::vectorize(
             #[inline(always)]
             || {

@@ -9,7 +9,7 @@ use simnuts_lanes::{Real, normal_cdf};
 use super::{
     C, U, V,
     population::Population,
-    rule::{CUTS, CUTS_PER_UNIT, Points},
+    rule::{CUTS, CUTS_PER_UNIT, Points, in_lanes},
 };
 use crate::feno::{Block, curve};
 
@@ -31,16 +31,23 @@ pub(super) struct Nodes<T> {
     pub nodes: Vec<Node<T>>,
     /// About the log of the integral, which is taken out so that `exp` stays in range.
     pub level: T,
+    /// The largest exponent at the first or the last v, relative to the level.
+    pub edge: T,
     uptakes: Vec<T>,
 }
 
 impl<T: Real> Default for Nodes<T> {
     fn default() -> Self {
-        Self { v: Vec::new(), nodes: Vec::new(), level: T::zero(), uptakes: Vec::new() }
+        Self { v: Vec::new(), nodes: Vec::new(), level: T::zero(), edge: T::zero(), uptakes: Vec::new() }
     }
 }
 
 impl<T: Real> Nodes<T> {
+    /// Whether some participant's posterior reaches beyond these nodes, which are those of `points`.
+    pub fn spill(&self, points: &Points) -> bool {
+        (0..T::WIDTH).any(|lane| self.edge.lane(lane) > points.max_edge)
+    }
+
     #[inline(always)]
     pub fn by_v(&self) -> impl Iterator<Item = (T, &[Node<T>])> {
         self.v.iter().copied().zip(self.nodes.chunks_exact(self.nodes.len() / self.v.len()))
@@ -220,7 +227,11 @@ pub(super) fn place<T: Real>(
     points: &Points,
     nodes: &mut Nodes<T>,
 ) {
-    follow(block, population, &locate(block, population, centre, 2), points.outer_lanes(), points, nodes);
+    let ridge = locate(block, population, centre, 2);
+    follow(block, population, &ridge, in_lanes(&points.outer), points, nodes);
+    if nodes.spill(points) {
+        follow(block, population, &ridge, in_lanes(&points.wide), points, nodes);
+    }
 }
 
 /// Overwrites `nodes` with those at the `outer` points of v, each in sds along the ridge and with its log weight.
@@ -248,8 +259,8 @@ pub(super) fn follow<T: Real>(
                     nodes.uptakes.push(curve::uptake(daw, cell.inverse_flow));
                 }
                 let slice = Slice { block, population, uptakes: &nodes.uptakes, mean, v };
-                let c = (ridge.centre[C] + ridge.c_slope * offset).at_least(ridge.centre[C] * 0.2);
-                let section = slice.section(c, ridge.centre[U] + ridge.u_slope * offset);
+                let c = (ridge.centre[C] + ridge.c_slope * offset.within(2.0)).at_least(ridge.centre[C] * 0.2);
+                let section = slice.section(c, ridge.centre[U] + (ridge.u_slope * offset).within(1.5));
                 let section = slice.section(section.c, section.u);
 
                 // The rule for the nearest tabulated cut is exact for a normal that is shifted a little.

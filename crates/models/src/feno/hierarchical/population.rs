@@ -1,15 +1,15 @@
 //! The population's parameters: their unconstrained coordinates, their prior, and the chain rule
 //! from a likelihood's sums to a gradient.
 //!
-//! The coordinates are the standardised coefficients of v, c and u; the log sds of u, c and v;
-//! artanh of cor(u, c), cor(u, v) and the partial correlation of c and v; and log sigma.
+//! The coordinates are the standardised coefficients of v, c and u; the log sds of u and c; artanh
+//! of cor(u, c); three for the spread of v, which `parts` defines; and log sigma.
 
 use nalgebra::{Const, DMatrix, DVector, Matrix3, U1};
 use num_dual::{Dual64, DualSVec64};
 use simnuts_lanes::Real;
 use simnuts_sampler::{Whitening, diagnostics::mean_and_variance};
 
-use super::{C, Model, U, V};
+use super::{C, Model, U, V, parts};
 use crate::{Number, feno::Truncation, softplus};
 
 const SPREAD_DIM: usize = 7;
@@ -37,13 +37,14 @@ pub(super) struct Spread<D> {
 
 impl<D: Number> Spread<D> {
     fn new(x: &[D], truncation: Truncation) -> Self {
-        let [sd_u, sd_c, sd_v, sigma] = [x[0], x[1], x[2], x[6]].map(|x| x.exp());
+        let [sd_u, sd_c, tilt, sigma] = [x[0], x[1], x[2], x[6]].map(|x| x.exp());
         // tanh and its complement √(1 − tanh²)
-        let [(uc, uc_rest), (uv, uv_rest), (cv_u, cv_rest)] = [x[3], x[4], x[5]].map(|x| {
-            let grown = x.exp();
-            let rest = grown * 2.0 / (grown * grown + 1.0);
-            (grown * rest - 1.0, rest)
-        });
+        let uc_rest = tilt * 2.0 / (tilt * tilt + 1.0);
+        let uc = tilt * uc_rest - 1.0;
+        let ([from_u, from_c, own], log_stretch) = parts::from_coordinates(&x[3..6]);
+        let given_u = (from_c * from_c + own * own).sqrt();
+        let sd_v = (from_u * from_u + given_u * given_u).sqrt();
+        let [uv, uv_rest, cv_u, cv_rest] = [from_u / sd_v, given_u / sd_v, from_c / given_u, own / given_u];
         let cv = uc * uv + uc_rest * uv_rest * cv_u;
         let c_rest = (-cv * cv + 1.0).sqrt();
         let zero = D::zero();
@@ -59,15 +60,14 @@ impl<D: Number> Spread<D> {
                 [by_v / sd, sd.recip(), (sd_c * uc - by_v * sd_v * uv) / (sd_u * sd)]
             }
         };
-        let by_c = sd_v * uv_rest * cv_u / (sd_c * uc_rest);
-        let regression = [sd_v * uv_rest * cv_rest, by_c, (sd_v * uv - by_c * sd_c * uc) / sd_u];
+        let by_c = from_c / (sd_c * uc_rest);
+        let regression = [own, by_c, (from_u - by_c * sd_c * uc) / sd_u];
 
         // log_caw = u − v
         let sd_caw = (sd_u * sd_u + sd_v * sd_v - sd_u * sd_v * uv * 2.0).sqrt();
         let correlations = [(sd_u * uc - sd_v * cv) / sd_caw, cv, (sd_u * uv - sd_v) / sd_caw];
         // Through the covariance, whose Jacobian from sds and correlations is the product of the sds cubed.
-        let log_jacobian =
-            x[0] * 4.0 + x[1] + x[2] + x[6] + ((uc_rest * uv_rest / sd_caw).powi(3) * cv_rest * cv_rest).ln();
+        let log_jacobian = x[0] * 4.0 + x[1] + x[6] + log_stretch + ((uc_rest / sd_caw / sd_v).powi(3) * own).ln();
         Self { root, sigma, cut, regression, sds: [sd_c, sd_caw, sd_v], correlations, log_jacobian }
     }
 }
@@ -186,18 +186,27 @@ impl Model<'_> {
     /// The sds of v and of c, each given the other two. Fixed nodes resolve only so small a one.
     pub fn finest_scales(&self, x: &[f64]) -> [f64; 2] {
         let x = &x[self.dim() - SPREAD_DIM..];
-        [x[2].exp() / (x[4].cosh() * x[5].cosh()), x[1].exp() / (x[3].cosh() * x[5].cosh())]
+        let [_, from_c, own] = parts::from_coordinates(&x[3..6]).0;
+        [own, x[1].exp() / x[2].cosh() * own / own.hypot(from_c)]
+    }
+
+    /// Whether nodes placed for the population `from` still lie where those of `to` would: v's mean has
+    /// moved by little of its spread, and that has not grown by much.
+    pub fn is_within_reach(&self, from: &[f64], to: &[f64]) -> bool {
+        let [before, after] = [from, to].map(|x| {
+            let [_, from_c, own] = parts::from_coordinates(&x[self.dim() - SPREAD_DIM..][3..6]).0;
+            own.hypot(from_c)
+        });
+        let shift: f64 = from.iter().zip(to).take(self.design.width()).map(|(from, to)| (to - from).powi(2)).sum();
+        shift.sqrt() <= 1.5 * before && after <= 2.0 * before
     }
 
     /// The population `x` with the first of [`Model::finest_scales`] divided by `factor`, and the same regression of v.
     pub fn narrowed(&self, x: &[f64], factor: f64) -> Vec<f64> {
         let mut x = x.to_vec();
-        let own = &mut x[self.dim() - SPREAD_DIM..];
-        let given_u = own[2].exp() / own[4].cosh();
-        let (from_u, from_c, rest) =
-            (given_u * own[4].sinh(), given_u * own[5].tanh(), given_u / own[5].cosh() / factor);
-        let given_u = from_c.hypot(rest);
-        (own[2], own[4], own[5]) = (from_u.hypot(given_u).ln(), (from_u / given_u).asinh(), (from_c / rest).asinh());
+        let coordinates = &mut x[self.dim() - SPREAD_DIM..][3..6];
+        let [from_u, from_c, own] = parts::from_coordinates(coordinates).0;
+        coordinates.copy_from_slice(&parts::to_coordinates([from_u, from_c, own / factor]));
         x
     }
 
@@ -270,16 +279,17 @@ impl Model<'_> {
         let ca = 0.45 * mean_and_variance(&fastest).0.exp();
         let repeats = data.manoeuvre_count() - data.cells.iter().map(Vec::len).sum::<usize>();
         let sigma = ((data.within_cells.iter().sum::<f64>() + 0.02) / (repeats + 1) as f64).sqrt();
-        let sds = [0.6, 0.6 * ca, output_variance.sqrt().max(0.1)];
+        let sds = [0.55, 0.6 * ca, output_variance.sqrt().max(0.1)];
 
         let (mut centre, mut scales) = (DVector::zeros(self.dim()), DVector::zeros(self.dim()));
         for (k, mean) in [2.5, ca, output].into_iter().enumerate() {
             centre[k * width] = mean;
             scales.rows_mut(k * width, width).fill(sds[k] * [2.0, 1.4, 1.0][k]);
         }
-        let spread = [sds[U].ln(), sds[C].ln(), sds[V].ln(), 0.0, 0.0, 0.0, sigma.ln()];
+        let spread =
+            [sds[U].ln(), sds[C].ln(), 0.0, 0.0, 0.0, parts::to_coordinates([0.0, 0.0, sds[V]])[2], sigma.ln()];
         centre.rows_mut(3 * width, SPREAD_DIM).copy_from_slice(&spread);
-        scales.rows_mut(3 * width, SPREAD_DIM).copy_from_slice(&[0.7, 1.3, 2.2, 1.5, 2.0, 2.5, 0.3]);
+        scales.rows_mut(3 * width, SPREAD_DIM).copy_from_slice(&[0.7, 1.3, 1.5, 3.5, 4.5, 4.0, 0.3]);
         Whitening { centre, root: DMatrix::from_diagonal(&scales) / (data.ids.len() as f64).sqrt() }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use simnuts_lanes::Real;
 use statrs::distribution::{ContinuousCDF, Normal};
@@ -26,13 +27,32 @@ pub(super) struct Point {
     pub log_weight: f64,
 }
 
+impl Point {
+    /// Its weight for the normal density itself.
+    pub fn share(&self) -> f64 {
+        (self.log_weight - self.z * self.z / 2.0).exp()
+    }
+}
+
 /// Rules are tabulated for cuts in this range. Below it a cut does not matter, and above it only the scale changes.
 pub(super) const CUTS: (f64, f64) = (-5.0, 8.0);
 pub(super) const CUTS_PER_UNIT: f64 = 10.0;
 
+/// The range of the wide rule, in sds along the ridge. The likelihood levels off as `log_daw` falls,
+/// so a participant who seems to have a high one keeps a long shoulder on the left.
+const WIDE_SPAN: (f64, f64) = (-13.0, 6.0);
+
+/// An end node's term may be this share of the largest, beyond what a mild skew explains. The error is then about 0.02.
+const MAX_EDGE: f64 = 0.05;
+
 /// The points of a rule.
 pub(super) struct Points {
+    /// In ascending order.
     pub outer: Vec<Point>,
+    /// What replaces them for a participant whose posterior reaches beyond them.
+    pub wide: Vec<Point>,
+    /// The log of the ratio of an end node's term to the largest, above which it does.
+    pub max_edge: f64,
     /// For each tabulated cut in turn, `middle_count` points, measured from the cut.
     pub middle: Arc<[Point]>,
     pub middle_count: usize,
@@ -54,7 +74,23 @@ fn gauss(diagonal: &[f64], beside: impl Fn(usize) -> f64) -> Vec<(f64, f64)> {
 
 fn hermite(count: usize) -> Vec<Point> {
     let rule = if count == 0 { Vec::new() } else { gauss(&vec![0.0; count], |k| (k as f64).sqrt()) };
-    rule.into_iter().map(|(z, share)| Point { z, log_weight: share.ln() + z * z / 2.0 }).collect()
+    let ascending = rule.into_iter().sorted_by(|a, b| a.0.total_cmp(&b.0));
+    ascending.map(|(z, share)| Point { z, log_weight: share.ln() + z * z / 2.0 }).collect()
+}
+
+/// Evenly spaced points over [`WIDE_SPAN`], each `shift` of the way through its own stretch.
+fn even(count: usize, shift: f64) -> Vec<Point> {
+    let gap = (WIDE_SPAN.1 - WIDE_SPAN.0) / count as f64;
+    let log_weight = (gap / std::f64::consts::TAU.sqrt()).ln();
+    (0..count).map(|k| Point { z: WIDE_SPAN.0 + gap * (k as f64 + shift), log_weight }).collect()
+}
+
+/// Each point and its log weight, the same in every lane.
+pub(super) fn in_lanes<T: Real>(points: &[Point]) -> impl Iterator<Item = (T, T)> {
+    points.iter().map(
+        #[inline(always)]
+        |point| (T::splat(point.z), T::splat(point.log_weight)),
+    )
 }
 
 /// The Gauss rules of the truncated normals, by Stieltjes' procedure on a fine Legendre rule.
@@ -83,18 +119,13 @@ fn truncated(count: usize) -> Arc<[Point]> {
 }
 
 impl Points {
-    /// Each outer point and its log weight, the same in every lane.
-    pub fn outer_lanes<T: Real>(&self) -> impl Iterator<Item = (T, T)> {
-        self.outer.iter().map(
-            #[inline(always)]
-            |point| (T::splat(point.z), T::splat(point.log_weight)),
-        )
-    }
-
     pub fn gauss(Rule(outer, middle, inner): Rule) -> Self {
         static TABLES: [OnceLock<Arc<[Point]>>; 16] = [const { OnceLock::new() }; 16];
         let table = Arc::clone(TABLES[middle].get_or_init(|| truncated(middle)));
-        Self { outer: hermite(outer), middle: table, middle_count: middle, inner: hermite(inner), inner_count: inner }
+        let (wide, outer) = (even((4 * outer).min(48), 0.5), hermite(outer));
+        let normal_edge = outer[0].share() / outer[outer.len() / 2].share();
+        let max_edge = (MAX_EDGE + 30.0 * normal_edge).ln();
+        Self { outer, wide, max_edge, middle: table, middle_count: middle, inner: hermite(inner), inner_count: inner }
     }
 
     /// The `index`th of a sequence of stratified rules whose points together fill the space evenly.
@@ -119,7 +150,9 @@ impl Points {
         let inner =
             |node: usize| stratum(f64::NEG_INFINITY, 1.0, shift(0.618_033_989, index * OUTER * MIDDLE + node), 1);
         Self {
-            outer: (0..OUTER).map(|k| stratum(f64::NEG_INFINITY, WIDTH, k as f64 + first, OUTER)).collect(),
+            outer: (0..OUTER).rev().map(|k| stratum(f64::NEG_INFINITY, WIDTH, k as f64 + first, OUTER)).collect(),
+            wide: even(3 * OUTER, first),
+            max_edge: f64::INFINITY,
             middle: cuts().flat_map(middle).collect(),
             middle_count: MIDDLE,
             inner: (0..OUTER * MIDDLE).map(inner).collect(),
