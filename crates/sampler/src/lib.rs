@@ -26,7 +26,7 @@ mod whitening;
 pub use density::{AutoDiff, DualDensity, LogDensity, central_differences};
 pub use mixture::{Mixture, WeightedDraw};
 pub use run::{Draws, Run, Step};
-pub use sample::{sample, sample_around};
+pub use sample::{sample, sample_around, try_around};
 pub use settings::{CHAINS, MAX_DIVERGENT_SHARE, MAX_RHAT, MIN_ESS, Sampler, Settings};
 pub use whitening::Whitening;
 

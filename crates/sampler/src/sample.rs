@@ -34,17 +34,24 @@ pub fn sample_around(density: &dyn LogDensity, normal: &Whitening, settings: &Se
     Attempts::new(density, settings).sample(Some(normal))
 }
 
+/// As [`sample_around`], for a caller with another density to turn to. [`Sampler::Auto`] then gives
+/// up where it would take smaller steps or turn to NUTS.
+pub fn try_around(density: &dyn LogDensity, normal: &Whitening, settings: &Settings) -> Result<Run, Error> {
+    Attempts { persists: false, ..Attempts::new(density, settings) }.sample(Some(normal))
+}
+
 /// Successive runs on one density, and what they have cost.
 struct Attempts<'a> {
     density: &'a dyn LogDensity,
     settings: Settings,
     rng: Random,
     evaluations: u64,
+    persists: bool,
 }
 
 impl<'a> Attempts<'a> {
     fn new(density: &'a dyn LogDensity, settings: &Settings) -> Self {
-        Self { density, settings: *settings, rng: Random::seed_from_u64(settings.seed), evaluations: 0 }
+        Self { density, settings: *settings, rng: Random::seed_from_u64(settings.seed), evaluations: 0, persists: true }
     }
 
     fn sample(mut self, normal: Option<&Whitening>) -> Result<Run, Error> {
@@ -79,6 +86,7 @@ impl<'a> Attempts<'a> {
         self.counting(|density, rng| warmup::tune(density, &mut hmc, rng));
         match sampler {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
+            Sampler::Auto if !self.persists => self.run(&hmc, Some(self.settings.max_draws())),
             Sampler::Auto if hmc.trajectory.steps() < MAX_STEPS / 4.0 => {
                 let run = self.hmc(hmc.clone(), true)?;
                 if run.is_settled() || normals.len() > 1 && run.max_rhat() > FAR_APART {

@@ -7,7 +7,7 @@ use simnuts_models::feno::hierarchical::{Model, Posterior, Rule};
 use simnuts_sampler::{
     LogDensity, Random, Run, Sampler, Settings, Whitening,
     optimize::{Limits, climb, measure_curvature},
-    sample, sample_around,
+    sample, sample_around, try_around,
 };
 
 use super::approximation::Reference;
@@ -112,7 +112,7 @@ fn sample_fixed(
         if density.share_beyond(&normal, rng) > most_beyond {
             continue;
         }
-        let run = sample_around(&density, &normal, settings)?;
+        let run = try_around(&density, &normal, settings)?;
         draws = thinned(&run, checks);
         fine_values = reference.values(&draws, true);
         let error = density.error(&draws, &fine_values);
@@ -141,11 +141,11 @@ fn sample_moving(
         if density.error(&draws, &fine_values) > MAX_ERROR && !(must_sample && Some(&rule) == MOVING_RULES.last()) {
             continue;
         }
-        let run = sample_around(&density, normal, settings)?;
+        let run = if must_sample { sample_around } else { try_around }(&density, normal, settings)?;
         draws = thinned(&run, checks);
         fine_values = reference.values(&draws, false);
         let sampled = last.insert(Sampled::marginal(run, rule, "moving", density.error(&draws, &fine_values)));
-        if sampled.run.is_futile || sampled.error <= MAX_ERROR {
+        if sampled.run.is_futile || sampled.error <= MAX_ERROR || !(must_sample || sampled.run.is_settled()) {
             break;
         }
     }
@@ -168,7 +168,10 @@ pub(super) fn sample_form(
     let mut explanation = "Took the joint form, which is exact.";
     if form != Form::Joint {
         match sample_moving(posterior, &normal, settings, form == Form::Marginal, rng)? {
-            Some(sampled) if sampled.run.is_futile || sampled.error <= MAX_ERROR => return Ok(sampled),
+            Some(sampled) if sampled.run.is_futile => return Ok(sampled),
+            Some(sampled) if sampled.error <= MAX_ERROR && (sampled.run.is_settled() || form == Form::Marginal) => {
+                return Ok(sampled);
+            }
             Some(mut sampled) if form == Form::Marginal => {
                 let error = sampled.error;
                 sampled.run.problem = Some(format!(
@@ -176,7 +179,7 @@ pub(super) fn sample_form(
                 ));
                 return Ok(sampled);
             }
-            _ => explanation = "Took the joint form, which is exact, because the marginal form is not accurate here.",
+            _ => explanation = "Took the joint form, which is exact, because the marginal form does not serve here.",
         }
     }
     let sampler = if settings.sampler == Sampler::Auto { Sampler::Nuts } else { settings.sampler };

@@ -190,15 +190,13 @@ impl Model<'_> {
         [own, x[1].exp() / x[2].cosh() * own / own.hypot(from_c)]
     }
 
-    /// Whether nodes placed for the population `from` still lie where those of `to` would: v's mean has
-    /// moved by little of its spread, and that has not grown by much.
+    /// Whether nodes placed for the population `from` still lie where those of `to` would: the
+    /// regression of v has moved by less than the spread about it, and that has not grown by much.
     pub fn is_within_reach(&self, from: &[f64], to: &[f64]) -> bool {
-        let [before, after] = [from, to].map(|x| {
-            let [_, from_c, own] = parts::from_coordinates(&x[self.dim() - SPREAD_DIM..][3..6]).0;
-            own.hypot(from_c)
-        });
-        let shift: f64 = from.iter().zip(to).take(self.design.width()).map(|(from, to)| (to - from).powi(2)).sum();
-        shift.sqrt() <= 1.5 * before && after <= 2.0 * before
+        let [before, after] = [from, to].map(|x| parts::from_coordinates(&x[self.dim() - SPREAD_DIM..][3..6]).0);
+        let moves = from.iter().zip(to).take(self.design.width()).chain(before.iter().zip(&after).take(2));
+        let [spread, new_spread] = [before, after].map(|[_, from_c, own]| own.hypot(from_c));
+        moves.map(|(from, to)| (to - from).powi(2)).sum::<f64>().sqrt() <= spread && new_spread <= 1.7 * spread
     }
 
     /// The population `x` with the first of [`Model::finest_scales`] divided by `factor`, and the same regression of v.
