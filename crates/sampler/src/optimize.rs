@@ -116,7 +116,7 @@ pub fn measure_curvature(density: &dyn LogDensity, normal: &mut Whitening) {
 
 /// A first guess at each coordinate's scale: the step over which its own gradient changes by one
 /// over that step. It copes with scales that differ by many orders of magnitude.
-pub fn probe_scales(density: &dyn LogDensity, x: &[f64]) -> Whitening {
+fn probe_scales(density: &dyn LogDensity, x: &[f64]) -> Whitening {
     let (mut here, mut there) = (vec![0.0; x.len()], vec![0.0; x.len()]);
     density.log_density(x, &mut here);
     let scales = DVector::from_fn(x.len(), |k, _| {

@@ -166,10 +166,10 @@ impl<'a> Approximation<'a> {
         (0..DRAWS).filter(|_| self.is_beyond(&normal.draw(rng))).count() as f64 / DRAWS as f64
     }
 
-    /// Infinite if a value is not finite, or if there are no draws.
+    /// Infinite if a value is not finite, or if there are too few draws to tell.
     pub fn error(&self, draws: &[Vec<f64>], fine_values: &[f64]) -> f64 {
         let differences = draws.iter().zip(fine_values).map(|(x, fine)| fine - self.value(x)).collect_vec();
-        mean_and_variance(&differences).1.sqrt().min(f64::INFINITY)
+        if differences.len() < 2 { f64::INFINITY } else { mean_and_variance(&differences).1.sqrt().min(f64::INFINITY) }
     }
 }
 

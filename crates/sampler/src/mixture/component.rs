@@ -38,15 +38,16 @@ impl Component {
         (power * (self.squared_distance(&y) / DEGREES_OF_FREEDOM).ln_1p() - self.log_volume + log_jacobian).exp()
     }
 
-    /// A symmetric step of about the mode's size.
-    pub fn step(&self, rng: &mut Random) -> DVector<f64> {
-        let chi_squared: f64 = rng.sample(ChiSquared::new(DEGREES_OF_FREEDOM).expect("positive"));
-        (DVector::from_vec(self.shape.draw(rng)) - &self.shape.centre) * (DEGREES_OF_FREEDOM / chi_squared).sqrt()
+    /// The same shape, around `x`.
+    pub fn moved_to(&self, x: &[f64]) -> Self {
+        Self { shape: Whitening { centre: self.warp.apply(x).0, root: self.shape.root.clone() }, ..self.clone() }
     }
 
     /// `None` for a draw beyond the warp's range, which stands for no point.
     pub fn draw(&self, rng: &mut Random) -> Option<Vec<f64>> {
-        self.warp.undo(&(self.step(rng) + &self.shape.centre))
+        let chi_squared: f64 = rng.sample(ChiSquared::new(DEGREES_OF_FREEDOM).expect("positive"));
+        let offset = DVector::from_vec(self.shape.draw(rng)) - &self.shape.centre;
+        self.warp.undo(&(&self.shape.centre + offset * (DEGREES_OF_FREEDOM / chi_squared).sqrt()))
     }
 
     /// A step of EM. A few imaginary draws from the old shape keep it from collapsing.

@@ -20,6 +20,10 @@ use crate::{
 /// Draws for each mode in successive rounds of fitting.
 const ROUNDS: [usize; 3] = [150, 200, 300];
 
+/// How often chains that stick may start again with more components, and the share of each of those.
+const PATCHES: usize = 4;
+const PATCH_SHARE: f64 = 0.06;
+
 /// A draw of an importance sample.
 #[derive(Clone, Debug)]
 pub struct WeightedDraw {
@@ -34,11 +38,9 @@ pub struct WeightedDraw {
 /// A proposal that covers every mode.
 #[derive(Clone, Debug)]
 pub struct Mixture {
-    /// For each mode, its share and its part of the proposal.
+    /// A share and a component for each mode, and then for each patch.
     components: Vec<(f64, Component)>,
     starts: Vec<Vec<f64>>,
-    /// The share of random-walk steps, which free a chain from where the proposal is too thin.
-    local_share: f64,
 }
 
 impl Mixture {
@@ -46,7 +48,7 @@ impl Mixture {
     pub fn fit(density: &dyn LogDensity, modes: &[Mode], rng: &mut Random) -> Result<Self, Error> {
         let components = modes.iter().map(|mode| Some((1.0, Component::around(density, &mode.normal)?)));
         let components = components.collect::<Option<_>>().ok_or(Error::NoPeak)?;
-        let mut mixture = Self { components, starts: Vec::new(), local_share: 0.0 };
+        let mut mixture = Self { components, starts: Vec::new() };
         let mut pool = Vec::new();
         for count in ROUNDS {
             pool.extend(mixture.importance_sample(density, count, rng)?);
@@ -73,9 +75,8 @@ impl Mixture {
         let mut draws = Vec::new();
         for (_, component) in &self.components {
             for position in (0..per_mode).filter_map(|_| component.draw(rng)) {
-                let densities: Vec<f64> = self.components.iter().map(|(_, own)| own.density(&position)).collect();
-                let mode = (0..densities.len()).max_by(|&a, &b| densities[a].total_cmp(&densities[b])).unwrap_or(0);
-                let log_weight = density.value(&position) - densities.iter().sum::<f64>().ln();
+                let proposal: f64 = self.components.iter().map(|(_, own)| own.density(&position)).sum();
+                let (mode, log_weight) = (self.nearest(&position), density.value(&position) - proposal.ln());
                 if log_weight.is_finite() {
                     draws.push(WeightedDraw { position, mode, weight: log_weight });
                 }
@@ -89,31 +90,44 @@ impl Mixture {
 
     /// Runs Metropolis–Hastings chains with this proposal until they converge.
     pub fn sample(&self, density: &dyn LogDensity, settings: &Settings) -> Result<Run, Error> {
-        let seed = Random::seed_from_u64(settings.seed).random();
-        let settings = &Settings { seed, ..*settings };
-        let run = run_until_converged(density, self, settings, Some(8 * settings.target_ess() + 2000))?;
-        if run.is_settled() {
-            return Ok(run);
+        let (mut mixture, mut seeds) = (self.clone(), Random::seed_from_u64(settings.seed));
+        let mut attempt = |mixture: &Self, patience| {
+            run_until_converged(density, mixture, &Settings { seed: seeds.random(), ..*settings }, patience)
+        };
+        for patch in 1..=PATCHES {
+            let run = attempt(&mixture, Some((3 + 3 * patch) * settings.target_ess() + 2000))?;
+            if run.is_settled() {
+                return Ok(run);
+            }
+            mixture.patch(&run);
         }
-        run_until_converged(density, &Self { local_share: 0.4, ..self.clone() }, settings, None)
+        attempt(&mixture, None)
+    }
+
+    /// Adds components where the proposal was thinnest, as in Raftery and Bao (2010).
+    fn patch(&mut self, run: &Run) {
+        for _ in 0..4 {
+            let draws = run.thinned_positions(run.draw_count()).zip(run.steps());
+            let weighed = draws.map(|(x, step)| (step.log_density - self.log_proposal(x), x));
+            let Some((_, thinnest)) = weighed.max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+            self.components.push((PATCH_SHARE, self.components[self.nearest(thinnest)].1.moved_to(thinnest)));
+        }
+    }
+
+    fn nearest(&self, x: &[f64]) -> usize {
+        let densities = self.components.iter().map(|(_, component)| component.density(x));
+        densities.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index)
     }
 
     fn log_proposal(&self, x: &[f64]) -> f64 {
         self.components.iter().map(|(share, component)| share * component.density(x)).sum::<f64>().ln()
     }
 
-    /// A move from `here`, and the log of how much likelier it is to be proposed than the way back.
-    fn propose(&self, here: &[f64], rng: &mut Random) -> (Vec<f64>, f64) {
-        let is_local = rng.random_bool(self.local_share);
-        // Drawing again, mode and all, only scales the proposal's density.
+    fn propose(&self, rng: &mut Random) -> Vec<f64> {
+        // Drawing again, component and all, only scales the proposal's density.
         loop {
-            let component = &choose(&self.components, |component| component.0, rng).1;
-            if is_local {
-                return (component.step(rng).iter().zip(here).map(|(step, here)| here + 0.8 * step).collect(), 0.0);
-            }
-            if let Some(there) = component.draw(rng) {
-                let asymmetry = self.log_proposal(&there) - self.log_proposal(here);
-                return (there, asymmetry);
+            if let Some(x) = choose(&self.components, |component| component.0, rng).1.draw(rng) {
+                return x;
             }
         }
     }
@@ -144,7 +158,8 @@ struct MixtureChain<'a> {
 
 impl Transition for MixtureChain<'_> {
     fn step(&mut self, position: &mut [f64]) -> Result<Step, Error> {
-        let (there, asymmetry) = self.mixture.propose(&self.here, &mut self.rng);
+        let there = self.mixture.propose(&mut self.rng);
+        let asymmetry = self.mixture.log_proposal(&there) - self.mixture.log_proposal(&self.here);
         let log_density = self.density.value(&there);
         let log_ratio = log_density - self.log_density - asymmetry;
         let acceptance = if log_ratio.is_finite() { log_ratio.exp().min(1.0) } else { 0.0 };
