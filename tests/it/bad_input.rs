@@ -82,7 +82,7 @@ fn nothing_is_overwritten_by_accident() {
     scratch.refuses("simnuts run study.toml --out fit", "use another --out");
     scratch.refuses("simnuts init", "exists already");
     scratch.write("fit/curves.parquet", "precious");
-    scratch.write("mine.csv", "id,flow,feno,x\n1,50,12.5,0\n");
+    scratch.write("mine.csv", "id,flow,feno,x\n1,50,12.5,0.30000000000000004\n");
     scratch.refuses("simnuts simulate study.toml --scenario 1 --replicate 1 --out mine.csv", "holds something else");
     assert_eq!(scratch.estimates("fit"), before);
     scratch.run(&format!("{fit} fit --covariates x --overwrite"));

@@ -150,7 +150,7 @@ fn row_order_ids_layout_and_units_change_nothing() {
         .write("long.csv", format!("Exported data\r\n\r\n ID ;Flow (L/min);FeNO;X\r\n{}", renamed.replace('.', ",")));
     let wide = rows.chunks(8).map(|own| {
         format!(
-            "{}\t{}\t60\t0.2\t{}\n",
+            "{}\t{}\t60\t0.2\t9\t{}\n",
             own[0]["id"],
             own[0]["x"],
             own.iter().map(|row| &*row["feno"]).collect::<Vec<_>>().join("\t")
@@ -159,7 +159,7 @@ fn row_order_ids_layout_and_units_change_nothing() {
     scratch.write(
         "wide.tsv",
         format!(
-            "id\tx\t25OHD\tfeno_100_sd\tfeno_30\tfeno_30.1\tFeNO 50 a\tFeNO 50 b\tfeno100_1\tfeno100_2\t300\t300\n{}",
+            "id\tx\t25OHD\tfeno_100_sd\tfeno_t12\tfeno_at_30\tfeno_at_30.1\tFeNO 50 a\tFeNO 50 b\tfeno100_1\tfeno100_2\t300\t300\n{}",
             wide.collect::<String>()
         ),
     );

@@ -106,6 +106,21 @@ fn extending_computes_only_what_is_new_and_keeps_the_numbers() {
 }
 
 #[test]
+fn outside_estimates_reach_their_scenario_when_the_config_has_been_reordered() {
+    let scratch = Scratch::new();
+    let config = CONFIG.replace("'u-hb', ", "");
+    scratch.write("study.toml", &config);
+    scratch.write("wider.toml", config.replace("[0.1, 0.2]", "[0, 0.1, 0.2]"));
+    scratch.write("outside.csv", "scenario,replicate,method,parameter,estimate\n1,1,mine,ca.x,0.05\n");
+    scratch.run("simnuts run study.toml --out study && simnuts run wider.toml --out study");
+    scratch.refuses("simnuts summarize study --add outside.csv", "number this scenario differently");
+    scratch.run("simnuts summarize study --add outside.csv --numbering config");
+    let estimates = scratch.estimates("study");
+    let row = only(&estimates, &[("method", "mine")]);
+    assert_eq!([&row["scenario"], &row["truth"]], ["3", "0"]);
+}
+
+#[test]
 fn replay_and_simulate_give_the_studys_own_replicate() {
     let scratch = Scratch::new();
     scratch.write("study.toml", CONFIG);

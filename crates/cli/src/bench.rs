@@ -7,7 +7,7 @@ use simnuts_bench::Config;
 use simnuts_report::tables;
 use simnuts_study::config::{interpret, read_toml};
 
-use crate::{results::Destination, terminal};
+use crate::{destination::Destination, terminal};
 
 #[derive(clap::Args)]
 #[command(

@@ -7,9 +7,9 @@ use indicatif::HumanCount;
 use itertools::Itertools;
 use simnuts_report::tables::{self, TextTable};
 use simnuts_store::{Frame, Source, lock_folder, write_atomically};
-use simnuts_study::{Build, Folder, Ranges, Registry};
+use simnuts_study::{Build, Folder, Numbering, Ranges, Registry};
 
-use crate::terminal;
+use crate::{args::one_of, terminal};
 
 const MOST_GAPS_LISTED: usize = 100;
 const SUMMARY_CSV: &str = "summary.csv";
@@ -24,6 +24,9 @@ pub(crate) struct SummarizeArgs {
     /// Keep estimates made by another program as a further method; the layout is that of estimates.parquet
     #[arg(long, value_name = "FILE")]
     add: Vec<PathBuf>,
+    /// Whose scenario numbers those files have, if the config's and the folder's differ
+    #[arg(long, requires = "add", value_parser = one_of([("config", Numbering::Config), ("folder", Numbering::Folder)]))]
+    numbering: Option<Numbering>,
     /// Also write summary.csv
     #[arg(long)]
     csv: bool,
@@ -129,7 +132,7 @@ pub(crate) fn gather(folder: &mut Folder, dir: &Path, wants_csv: bool) -> Result
 pub(crate) fn summarize(args: &SummarizeArgs, registry: &Registry) -> Result<()> {
     let mut folder = open(&args.dir)?;
     for path in &args.add {
-        let fits = folder.add_outside(&Source { path: path.clone(), sheet: None }, registry)?;
+        let fits = folder.add_outside(&Source { path: path.clone(), sheet: None }, args.numbering, registry)?;
         terminal::note(format_args!("Added {fits} fits from {}.", path.display()));
     }
     gather(&mut folder, &args.dir, args.csv)

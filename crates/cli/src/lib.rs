@@ -5,6 +5,7 @@
 
 mod args;
 mod bench;
+mod destination;
 mod fit;
 mod init;
 mod inspect;

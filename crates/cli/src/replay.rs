@@ -7,8 +7,9 @@ use itertools::Itertools;
 use simnuts_study::{Folder, Registry, config::MAX_REPLICATES};
 
 use crate::{
+    destination::Destination,
     inspect,
-    results::{Analysis, Destination, Heading, deliver},
+    results::{Analysis, Heading, deliver},
     terminal, this_build,
 };
 

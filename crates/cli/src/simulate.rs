@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader},
+    io::Read,
     path::{Path, PathBuf},
 };
 
@@ -40,7 +40,7 @@ pub(crate) struct Args {
     /// Change the config, as for `run`
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Replace a file that `simulate` did not write
+    /// Replace a file that holds something else
     #[arg(long)]
     overwrite: bool,
 }
@@ -53,18 +53,19 @@ fn is_csv(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"))
 }
 
-/// Whether a file is absent, or is an earlier one like `table`.
+/// Whether a file is absent, is an earlier one like `table`, or holds that very table.
 fn is_replaceable(path: &Path, table: &Frame) -> bool {
     let Ok(file) = File::open(path) else { return !path.exists() };
-    if is_csv(path) {
-        // Measured data can have the same header, but not the full precision of a random number.
-        let mut lines = BufReader::new(file).lines().map_while(Result::ok);
-        let has_header = lines.next().is_some_and(|line| line == table.columns.keys().join(","));
-        let is_simulated = |line: String| line.split(',').any(|cell| cell.len() > 16 && cell.parse::<f64>().is_ok());
-        return path.metadata().is_ok_and(|file| file.len() == 0)
-            || has_header && (table.columns.contains_key("replicate") || lines.take(50).any(is_simulated));
+    if !is_csv(path) {
+        return Frame::read_notes(path).is_ok_and(|frame| frame.note("kind") == "simulated");
     }
-    Frame::read_notes(path).is_ok_and(|frame| frame.note("kind") == "simulated")
+    // One bare data set looks just like measured data, so only the same one may replace it.
+    let (mut own, mut found) = (Vec::new(), Vec::new());
+    let is_labelled = table.columns.contains_key("replicate");
+    let start = if is_labelled { &table.take(0..0) } else { table };
+    start.write_csv_rows(&mut own, true).is_ok()
+        && file.take(own.len() as u64 + u64::from(!is_labelled)).read_to_end(&mut found).is_ok()
+        && (found.is_empty() || found == own)
 }
 
 fn truth(study: &Study, scenario: u32, replicate: u32) -> Result<Frame> {
@@ -151,7 +152,7 @@ pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
             "these scenarios have different columns, so they need separate files"
         );
         require!(
-            args.overwrite || is_replaceable(path, &layouts[0]),
+            args.overwrite || is_replaceable(path, &make(args.scenario.last(), args.replicate.last())?),
             "{} exists and holds something else; use another --out, or --overwrite",
             path.display()
         );

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 use simnuts_models::{
-    formula::{Formula, Transform},
+    formula::{Formula, Input, Transform},
     prior::{PriorTexts, Priors},
     regression::{Family, Regression, RegressionCalibration, RegressionPosterior, RegressionPriors, Values},
     trial::{Trial, TrialData},
@@ -110,7 +110,7 @@ struct OnTrial(Family, TrialOptions);
 
 /// The place of each of the formula's inputs among the trial's columns.
 fn trial_columns(formula: &Formula) -> Result<Vec<usize>> {
-    let place = |input: &simnuts_models::formula::Input| {
+    let place = |input: &Input| {
         let place = Trial::COLUMNS.iter().position(|&name| name == input.column);
         require!(
             place.is_some(),
@@ -121,6 +121,10 @@ fn trial_columns(formula: &Formula) -> Result<Vec<usize>> {
         require!(input.transform == Transform::None, "a trial's columns cannot be transformed");
         Ok(place.unwrap_or_default())
     };
+    require!(
+        formula.response.iter().all(|response| *response == Input::plain("y")),
+        "a trial's outcome is `y`, untransformed"
+    );
     let places = formula.inputs.iter().map(place).collect::<Result<Vec<_>>>()?;
     require!(
         formula.terms.iter().any(|term| term.len() == 1 && places[term[0]] == 0),

@@ -12,6 +12,7 @@ pub mod formula;
 pub mod prior;
 pub mod regression;
 pub mod trial;
+mod units;
 pub mod variable;
 
 use num_dual::DualNum;

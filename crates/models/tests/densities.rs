@@ -12,7 +12,7 @@ use simnuts_models::{
     prior::Priors,
     regression::{RegressionCalibration, RegressionPosterior},
 };
-use simnuts_sampler::{LogDensity, Random, central_differences};
+use simnuts_sampler::{LogDensity, Random};
 use simnuts_study::{Config, Generator, config::interpret};
 
 /// A data set from a generator's defaults, changed by the TOML in `settings`.
@@ -30,6 +30,16 @@ fn gradient(density: &dyn LogDensity, x: &[f64]) -> DVector<f64> {
     gradient
 }
 
+/// The gradient of `function` at `x` by central differences.
+fn central_differences(function: impl Fn(&[f64]) -> f64, x: &[f64], step: f64) -> Vec<f64> {
+    let shifted = |k: usize, by: f64| {
+        let mut x = x.to_vec();
+        x[k] += by;
+        function(&x)
+    };
+    (0..x.len()).map(|k| (shifted(k, step) - shifted(k, -step)) / (2.0 * step)).collect()
+}
+
 fn assert_gradient(density: &dyn LogDensity, x: &[f64], tolerance: f64) {
     let differences = DVector::from_vec(central_differences(|x| density.value(x), x, 1e-5));
     let error = (gradient(density, x) - &differences).amax() / differences.amax();
@@ -41,7 +51,7 @@ fn uneven_feno(seed: u64) -> FenoData {
 }
 
 fn near_the_guess(posterior: &mut dyn Posterior, seed: u64) -> Vec<f64> {
-    let x = posterior.first_guess().draw(&mut Random::seed_from_u64(seed));
+    let x = posterior.model().first_guess().draw(&mut Random::seed_from_u64(seed));
     posterior.recentre(&x);
     x
 }
@@ -59,7 +69,7 @@ proptest! {
         vector.recentre(&x);
         assert_gradient(&*scalar.fixed(Rule(5, 3, 3), &x, None), &x, 1e-6);
         assert_gradient(&*scalar.fixed(Rule(6, 3, 0), &x, Some(Rule(13, 3, 0))), &x, 1e-6);
-        let joint = scalar.joint(&scalar.first_guess());
+        let joint = scalar.joint(&scalar.model().first_guess());
         assert_gradient(&*joint, &joint.start(&mut Random::seed_from_u64(seed)), 1e-6);
 
         // A block takes the wide rule as a whole, so the rule must be fine enough for that not to matter.
@@ -72,7 +82,7 @@ proptest! {
             x.iter().copied().chain(blocks.flat_map(|count| [6.0, 2.0, 0.3].map(|value| vec![value; count]).concat())).collect::<Vec<_>>()
         };
         let width = if simnuts_lanes::instruction_set() == "scalar" { 1 } else { 16 };
-        let [expected, found] = [gradient(&*joint, &at(1)), gradient(&*vector.joint(&vector.first_guess()), &at(width))];
+        let [expected, found] = [gradient(&*joint, &at(1)), gradient(&*vector.joint(&vector.model().first_guess()), &at(width))];
         prop_assert!((expected.rows(0, x.len()) - found.rows(0, x.len())).amax() < 1e-4 * expected.amax());
         prop_assert!((expected.sum() - found.sum()).abs() < 1e-4 * expected.amax());
     }

@@ -138,12 +138,9 @@ impl<'a> Layout<'a> {
         let by_measure =
             groups(self.summary, "measure", rows.iter().copied().filter(|&row| subsets.text(row) == subset))?;
         let alpha = 100.0 * (1.0 - self.level) / if self.summary.note("test") == "two-sided" { 1.0 } else { 2.0 };
-        let bias: Shown = match by_measure.contains_key("relative_bias") {
-            true => ("relative_bias", "Relative bias", "Relative bias (%)", 100.0, Some(0.0)),
-            false => ("bias", "Bias", "Bias", 1.0, Some(0.0)),
-        };
         let measures = [
-            bias,
+            ("relative_bias", "Relative bias", "Relative bias (%)", 100.0, Some(0.0)),
+            ("bias", "Bias", "Bias", 1.0, Some(0.0)),
             ("coverage", "Coverage", "Coverage (%)", 100.0, Some(100.0 * self.level)),
             ("power", "Power", "Power (%)", 100.0, None),
             ("ci_length", "Interval length", "Mean length", 1.0, None),
@@ -155,7 +152,10 @@ impl<'a> Layout<'a> {
             let rows = by_measure.get(name).map_or(&[][..], Vec::as_slice);
             let parameters = &self.parameters
                 [..if name == "convergence" { self.parameters.len().min(1) } else { self.parameters.len() }];
-            let panels = parameters.iter().map(|&own| {
+            // Plain bias is for the parameters whose truth is zero throughout.
+            let relative = by_measure.get("relative_bias").map_or(&[][..], Vec::as_slice);
+            let is_shown = |own: &&&str| name != "bias" || relative.iter().all(|&row| parameter.text(row) != **own);
+            let panels = parameters.iter().filter(is_shown).map(|&own| {
                 let rows = rows.iter().copied().filter(|&row| parameter.text(row) == own).collect_vec();
                 self.panel(if name == "convergence" { "Fits that converged" } else { own }, &rows, shown)
             });
@@ -225,7 +225,11 @@ pub(crate) fn page(folder: &Path) -> Result<Markup> {
         p { "Scenarios: " (scenarios.len()) ". Methods: " (layout.methods.join(", ")) ". Intervals: " (short(100.0 * layout.level, 4)) "%. Test: " (summary.note("test")) (margin) "." }
         @if is_calibration {
             @let (table, passes) = tables::calibration_verdict(summary)?;
-            p.good[passes].bad[!passes] { @if passes { "The ranks are consistent with a correct posterior." } @else { "The ranks are not uniform: the fit does not match the model that made the data." } }
+            @match passes {
+                Some(true) => p.good { "The ranks are consistent with a correct posterior." },
+                Some(false) => p.bad { "The ranks are not uniform: the fit does not match the model that made the data." },
+                None => p.bad { "There is no verdict: converged fits are missing." },
+            }
             (page::table(&table))
         }
         @if drawn.len() < view_count { p.bad { "Only the first " (drawn.len()) " of " (view_count) " combinations of settings are drawn. All are in summary.parquet." } }

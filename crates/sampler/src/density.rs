@@ -95,16 +95,6 @@ impl<M: DualDensity, const N: usize> LogDensity for AutoDiff<M, N> {
     }
 }
 
-/// The gradient of `function` at `x` by central differences.
-pub fn central_differences(function: impl Fn(&[f64]) -> f64, x: &[f64], step: f64) -> Vec<f64> {
-    let shifted = |k: usize, by: f64| {
-        let mut x = x.to_vec();
-        x[k] += by;
-        function(&x)
-    };
-    (0..x.len()).map(|k| (shifted(k, step) - shifted(k, -step)) / (2.0 * step)).collect()
-}
-
 /// Whether a log-density and its gradient can be used.
 pub(crate) fn is_usable(value: f64, gradient: &[f64]) -> bool {
     value.is_finite() && gradient.iter().all(|slope| slope.is_finite())

@@ -23,7 +23,7 @@ mod settings;
 mod warmup;
 mod whitening;
 
-pub use density::{AutoDiff, DualDensity, LogDensity, central_differences};
+pub use density::{AutoDiff, DualDensity, LogDensity};
 pub use mixture::{Mixture, WeightedDraw};
 pub use run::{Draws, Run, Step};
 pub use sample::{sample, sample_around, try_around};

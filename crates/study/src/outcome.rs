@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Estimate, Fit};
+use crate::{Estimate, Fit, RANK_DRAWS};
 
 /// How a fit ended. The order is from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -70,6 +70,7 @@ impl Outcome {
         let result = contained(fit).and_then(|fit| {
             let count = fit.estimates.len();
             ensure!(count == truth.len(), "the method gave {count} estimates for {} parameters", truth.len());
+            ensure!(fit.draws.iter().all(|draws| draws.len() == RANK_DRAWS), "a rank takes exactly {RANK_DRAWS} draws");
             let finite = fit.estimates.iter().all(|estimate| estimate.estimate.is_finite());
             ensure!(finite || fit.problem.is_some(), "an estimate is not finite");
             Ok(fit)

@@ -8,11 +8,20 @@ use rayon::prelude::*;
 use simnuts_store::{Cells, Source, Table, did_you_mean};
 
 use crate::{
-    Estimate, Folder, Outcome, Registry, Status, config::MAX_REPLICATES, outcome::Row, pieces::Batch,
+    Estimate, Folder, Outcome, Registry, Status, Study, config::MAX_REPLICATES, outcome::Row, pieces::Batch,
     registry::MethodEntry, study::check_method_name, tables::NUMBER_COLUMNS,
 };
 
 const KEYS: [&str; 4] = ["scenario", "replicate", "method", "parameter"];
+
+/// Whose numbers a file gives its scenarios. They differ once a config has had scenarios put before others.
+#[derive(Clone, Copy, Debug)]
+pub enum Numbering {
+    /// Those of the folder's latest config, which `simulate` writes.
+    Config,
+    /// Those of the folder's tables.
+    Folder,
+}
 
 /// A file in the layout of `estimates.parquet`.
 struct Sheet<'a> {
@@ -44,7 +53,7 @@ impl<'a> Sheet<'a> {
         })
     }
 
-    fn group(&self, scenarios: usize) -> Result<BTreeMap<(u32, &'a str), Series>> {
+    fn group(&self, scenarios: &[Option<u32>]) -> Result<BTreeMap<(u32, &'a str), Series>> {
         let counts = |name: &str, most: u32| {
             let cells = self.table.column(name)?;
             let whole =
@@ -54,13 +63,22 @@ impl<'a> Sheet<'a> {
                 };
             cells.numbers()?.into_iter().enumerate().map(whole).collect::<Result<Vec<_>>>()
         };
-        let (scenario, replicate) = (counts("scenario", scenarios as u32)?, counts("replicate", MAX_REPLICATES)?);
+        let (scenario, replicate) = (counts("scenario", scenarios.len() as u32)?, counts("replicate", MAX_REPLICATES)?);
         let methods = self.table.column("method")?;
         let mut groups: BTreeMap<_, Series> = BTreeMap::new();
         for row in 0..self.table.rows() {
             let method = methods.get(row).unwrap_or_default();
             check_method_name(method).map_err(|error| methods.error(row, error))?;
-            groups.entry((scenario[row], method)).or_default().entry(replicate[row]).or_default().push(row);
+            let cause = "the config and the folder number this scenario differently; give `--numbering config` \
+                         for numbers from `simulate` with the latest config, or `--numbering folder`";
+            let ambiguous =
+                || self.table.column("scenario").map_or_else(|error| error, |cells| cells.error(row, cause));
+            groups
+                .entry((scenarios[scenario[row] as usize - 1].ok_or_else(ambiguous)?, method))
+                .or_default()
+                .entry(replicate[row])
+                .or_default()
+                .push(row);
         }
         Ok(groups)
     }
@@ -126,12 +144,24 @@ impl<'a> Sheet<'a> {
 }
 
 impl Folder {
+    /// The folder's number for each number in a file. `None` where that depends on an unstated `numbering`.
+    fn renumbering(&self, numbering: Option<Numbering>, registry: &Registry) -> Result<Vec<Option<u32>>> {
+        let places = self.manifest.clone().extend(&Study::new(self.manifest.config.clone(), registry)?)?;
+        let own = 0..self.manifest.scenarios.len();
+        let places = match numbering {
+            Some(Numbering::Config) => places.into_iter().map(Some).collect_vec(),
+            Some(Numbering::Folder) => own.map(Some).collect(),
+            None => own.map(|own| places.get(own).is_none_or(|&place| place == own).then_some(own)).collect(),
+        };
+        Ok(places.into_iter().map(|place| place.map(|place| place as u32 + 1)).collect())
+    }
+
     /// Checks a file of estimates and stores them. Returns the number of fits that are new.
-    pub fn add_outside(&mut self, source: &Source, registry: &Registry) -> Result<usize> {
+    pub fn add_outside(&mut self, source: &Source, numbering: Option<Numbering>, registry: &Registry) -> Result<usize> {
         let table = Table::read(source, &KEYS)?;
         let sheet = Sheet::new(&table)?;
         let mut accepted = Vec::new();
-        for ((scenario, name), series) in sheet.group(self.manifest.scenarios.len())? {
+        for ((scenario, name), series) in sheet.group(&self.renumbering(numbering, registry)?)? {
             if self.manifest.methods.iter().any(|known| known.name == name && known.method.is_some()) {
                 return Err(table.error(format!("the study has its own method `{name}`; use another name")));
             }

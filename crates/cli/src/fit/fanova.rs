@@ -11,12 +11,12 @@ use super::{WithData, finish};
 use crate::{Ending, results::Heading};
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = "\
+#[command(after_help = format!("\
 Example:
   simnuts fit fanova series.csv --response co2 --time time --id id --group arm --covariates osa,crt --out fit
 
 The file has a row for each reading.
-Classes of prior: sd.baseline_curve, sd.effect_curve, sd.id, sd.ar1, rho, coefficients, curve_ends.")]
+Classes of prior: {}.", FanovaPriors::CLASSES.join(", ")))]
 #[group(skip)]
 pub(crate) struct Args {
     /// The outcome's column

@@ -14,13 +14,14 @@ use super::{SamplerArg, WithData, finish};
 use crate::{Ending, args::one_of, results::Heading};
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = "\
+#[command(after_help = format!("\
 Examples:
   simnuts fit feno data.csv --covariates age,sex --out fit
   simnuts fit feno data.xlsx --formula '~ age * sex' --methods u-hb,u-nlme,ts-hma --out fit
 
 The file has a row for each manoeuvre, or a column for each flow (feno_30, feno_50, ...).
-Methods: u-hb, u-hb-conditional, u-nlme, ts-nlme, ts-nls, ts-hma, ts-hb, ts-nls-constrained, ts-nls-weighted.")]
+Methods: {}.
+Classes of prior: {}.", METHODS.map(|method| method.0).join(", "), FenoPriors::CLASSES.join(", ")))]
 #[group(skip)]
 pub(crate) struct Args {
     /// The covariates' columns

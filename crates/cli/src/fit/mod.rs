@@ -15,7 +15,8 @@ use simnuts_study::{Context, Fit, Outcome, Status};
 use crate::{
     Ending,
     args::one_of,
-    results::{Analysis, Claim, Destination, Heading, deliver},
+    destination::{Claim, Destination},
+    results::{Analysis, Heading, deliver},
 };
 
 #[derive(clap::Subcommand)]

@@ -11,13 +11,13 @@ use super::{SamplerArg, WithData, finish};
 use crate::{Ending, args::one_of, results::Heading};
 
 #[derive(clap::Args, Debug)]
-#[command(after_help = "\
+#[command(after_help = format!("\
 Examples:
   simnuts fit regression trial.csv --formula 'y ~ s(baseline, k=20) + arm * sex' --family student --out fit
   simnuts fit regression trial.csv --formula 'pain ~ arm' --family ordinal --levels none,mild,severe --out fit
 
-Classes of prior: coefficients, intercept, sigma, nu, smooth_sd.
-Distributions: normal(mean, sd), student_t(df, location, scale), gamma(shape, rate), lognormal(mean, sd).")]
+Classes of prior: {}.
+Distributions: normal(mean, sd), student_t(df, location, scale), gamma(shape, rate), lognormal(mean, sd).", RegressionPriors::CLASSES.join(", ")))]
 #[group(skip)]
 pub(crate) struct Args {
     /// The model, as in R

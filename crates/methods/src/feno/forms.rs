@@ -53,7 +53,7 @@ impl Sampled {
 
 /// Alternates between placing the nodes and climbing with them fixed.
 fn find_mode(posterior: &mut dyn Posterior) -> Whitening {
-    let mut normal = posterior.first_guess();
+    let mut normal = posterior.model().first_guess();
     for _ in 0..25 {
         let start = normal.centre.clone();
         posterior.recentre(start.as_slice());
@@ -69,7 +69,7 @@ fn find_mode(posterior: &mut dyn Posterior) -> Whitening {
 
 /// Climbs on with moving nodes, since fixed ones can mislead the search where the posterior is wide.
 fn refine_mode(posterior: &mut dyn Posterior, found: Whitening) -> Whitening {
-    let (mut start, density) = (posterior.first_guess(), posterior.moving(SEARCH_RULE));
+    let (mut start, density) = (posterior.model().first_guess(), posterior.moving(SEARCH_RULE));
     if density.value(found.centre.as_slice()) > density.value(start.centre.as_slice()) {
         start.centre = found.centre;
     }

@@ -20,6 +20,8 @@ use super::{
 };
 use crate::prior::Prior;
 
+const MOST_REMEMBERED: usize = 4096;
+
 /// A sparse row of the design, with the outcome as one more column.
 type Row = Vec<(usize, f64)>;
 
@@ -99,7 +101,7 @@ pub struct FanovaPosterior<'a> {
     gaps: BTreeMap<usize, f64>,
     outcome_mean: f64,
     outcome_sd: f64,
-    /// What each evaluation left among the probes, so that reporting a draw needs no second factorisation.
+    /// What recent evaluations left among the probes, so that reporting a draw needs no second factorisation.
     probed: Mutex<HashMap<[u64; 5], DMatrix<f64>>>,
 }
 
@@ -274,7 +276,11 @@ impl LogDensity for FanovaPosterior<'_> {
         let likelihood = -(factor.log_determinant + factor.probes[(0, 0)] + steps) / 2.0
             - deviations * (x[0] + x[1])
             - patients * (x[2] + x[3]);
-        self.probed.lock().expect("no holder panics").insert(Self::key(x), factor.probes);
+        let mut probed = self.probed.lock().expect("no holder panics");
+        if probed.len() >= MOST_REMEMBERED {
+            probed.clear();
+        }
+        probed.insert(Self::key(x), factor.probes);
         likelihood
             + self.priors[4].log_density(x[4])
             + (0..4).map(|k| self.priors[k].log_density(scales[k]) + x[k]).sum::<f64>()
@@ -301,7 +307,8 @@ impl LogDensity for FanovaPosterior<'_> {
     }
 
     fn report_drawing(&self, x: &[f64], rng: &mut Random, reported: &mut Vec<f64>) {
-        let probes = self.probed.lock().expect("no holder panics")[&Self::key(x)].clone();
+        let remembered = self.probed.lock().expect("no holder panics").get(&Self::key(x)).cloned();
+        let probes = remembered.unwrap_or_else(|| self.factor(x).expect("the density is finite at a draw").probes);
         let count = probes.nrows() - 1;
         let root = (-probes.view((1, 1), (count, count)))
             .cholesky()

@@ -8,7 +8,8 @@ use super::{Curves, MAX_TIMES, Patient, check_size, window};
 use crate::{
     design::{Design, check_independent},
     formula::{Formula, Input, Transform},
-    variable::{Units, Variable, read_variables},
+    units::Units,
+    variable::{Variable, read_variables},
 };
 
 /// Which columns hold what.

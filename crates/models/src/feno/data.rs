@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
+use simnuts_sampler::diagnostics::mean_and_variance;
 use simnuts_store::{Column, Frame, require};
 
 use crate::design::Design;
@@ -53,6 +54,13 @@ pub struct FenoData {
 }
 
 impl FenoData {
+    /// A rough `ca` from FeNO at the highest flows, and the mean and variance of `log_jaw` from the lowest.
+    pub fn typical_levels(&self) -> (f64, (f64, f64)) {
+        let fastest = self.cells.iter().map(|own| own[own.len() - 1].mean_log).collect_vec();
+        let outputs = self.cells.iter().map(|own| own[0].mean_log - own[0].inverse_flow.ln()).collect_vec();
+        (0.45 * mean_and_variance(&fastest).0.exp(), mean_and_variance(&outputs))
+    }
+
     /// Sorts and pools the manoeuvres, and refuses data that cannot identify the curve.
     pub fn new(ids: Vec<String>, mut manoeuvres: Vec<Vec<Manoeuvre>>, design: Design) -> Result<Self> {
         let (mut cells, mut within_cells) = (Vec::new(), Vec::new());

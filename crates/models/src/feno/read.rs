@@ -5,11 +5,7 @@ use itertools::Itertools;
 use simnuts_store::{Cells, Table, parse_number, require};
 
 use super::{FenoData, Manoeuvre};
-use crate::{
-    design::Design,
-    formula::Formula,
-    variable::{Units, read_variables},
-};
+use crate::{design::Design, formula::Formula, units::Units, variable::read_variables};
 
 const MAX_PARTICIPANTS: usize = 1_000_000;
 const MAX_MANOEUVRES_EACH: usize = 1_000;
@@ -79,11 +75,16 @@ fn positive(cells: Cells, what: &str) -> Result<Vec<f64>> {
 
 /// The flow in a wide file's header, such as `feno_50`, `FeNO 50 b (ppb)`, `feno50_2` or just `50`.
 /// Others, such as `feno_50_sd` and `25OHD`, are not measurements.
-fn flow_in_header(header: &str, prefix: &str) -> Option<f64> {
-    let header = header.to_lowercase();
+fn flow_in_header(header: &str, prefix: &str, table: &Table) -> Option<f64> {
+    // R and pandas call a repeated `feno_50` `feno_50.1`.
+    let is_first = |(first, count): &(&str, &str)| {
+        count.len() == 1 && count.parse::<u8>().is_ok() && table.columns().any(|cells| cells.name() == *first)
+    };
+    let header = header.rsplit_once('.').filter(is_first).map_or(header, |(first, _)| first).to_lowercase();
+    let is_mark = |c: char| " _.-@(".contains(c);
     let named = header
         .strip_prefix(&prefix.to_lowercase())
-        .map(|rest| rest.trim_start_matches(|c: char| " _.-@(at".contains(c)));
+        .map(|rest| rest.trim_start_matches(is_mark).trim_start_matches("at").trim_start_matches(is_mark));
     let rest = named.unwrap_or(&header);
     let (number, suffix) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(rest.len()));
     let is_unit = |word: &str| word == "ppb" || FlowUnit::ALL.iter().any(|unit| unit.name.eq_ignore_ascii_case(word));
@@ -93,9 +94,7 @@ fn flow_in_header(header: &str, prefix: &str) -> Option<f64> {
             || matches!(word, "a" | "b" | "c" | "d" | "e" | "f")
     };
     let mut words = suffix.split(|c: char| " _.-()[]#".contains(c)).filter(|word| !word.is_empty());
-    // R and pandas call a repeated `feno_50` `feno_50.1`, and no flow of 10 or more needs decimals.
-    let flow =
-        parse_number(number.trim_end_matches('.'), '.').map(|flow| if flow >= 10.0 { flow.floor() } else { flow })?;
+    let flow = parse_number(number.trim_end_matches('.'), '.')?;
     (flow > 0.0
         && (named.is_some() || flow < 1500.0)
         && words.all(|word| is_unit(word) || named.is_some() && is_repeat(word)))
@@ -116,7 +115,8 @@ fn measured<'a>(table: &'a Table, columns: &Columns) -> Result<Measured<'a>> {
         let covariates =
             columns.formula.columns().map(|name| Ok(table.column(name)?.name())).collect::<Result<Vec<_>>>()?;
         let others = table.columns().filter(|cells| !covariates.contains(&cells.name()));
-        let wide = others.filter_map(|cells| Some((cells, flow_in_header(cells.name(), &columns.feno)?))).collect_vec();
+        let wide =
+            others.filter_map(|cells| Some((cells, flow_in_header(cells.name(), &columns.feno, table)?))).collect_vec();
         let series = |(cells, flow): &(Cells<'a>, f64)| {
             let manoeuvre = |feno| Manoeuvre { flow: convert(*flow, unit_of(cells)), target_flow: f64::NAN, feno };
             Ok((cells.name(), positive(*cells, "FeNO")?.into_iter().map(manoeuvre).collect()))

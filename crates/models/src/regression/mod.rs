@@ -148,6 +148,15 @@ impl Regression {
         names
     }
 
+    /// The mean and variance that set the scale of the priors and the coordinates.
+    fn outcome_moments(&self) -> (f64, f64) {
+        if self.family.is_discrete() {
+            (0.0, 1.0)
+        } else {
+            simnuts_sampler::diagnostics::mean_and_variance(&self.outcome)
+        }
+    }
+
     /// Appends the reported parameters, on the covariates' own scales.
     pub fn report(&self, values: &Values, reported: &mut Vec<f64>) {
         let Design { means, sds, .. } = &self.design;

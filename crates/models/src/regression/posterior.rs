@@ -15,7 +15,7 @@ use anyhow::Result;
 use nalgebra::{DMatrix, DVector};
 use num_dual::{Dual64, DualNum};
 use rand::{RngExt, SeedableRng};
-use simnuts_sampler::{LogDensity, Random, diagnostics::mean_and_variance, optimize::find_modes};
+use simnuts_sampler::{LogDensity, Random, optimize::find_modes};
 
 use super::{
     Family, Regression, RegressionPriors, Values,
@@ -64,8 +64,7 @@ pub struct RegressionPosterior<'a> {
 impl<'a> RegressionPosterior<'a> {
     /// Prepares the coordinates.
     pub fn new(model: &'a Regression, priors: &RegressionPriors) -> Result<Self> {
-        let (centre, variance) =
-            if model.family.is_discrete() { (0.0, 1.0) } else { mean_and_variance(&model.outcome) };
+        let (centre, variance) = model.outcome_moments();
         let outcome: Vec<f64> = model.outcome.iter().map(|y| (y - centre) / variance.sqrt()).collect();
         let mut columns = model.linear_columns();
         let linear = columns.ncols();

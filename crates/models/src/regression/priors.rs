@@ -1,7 +1,6 @@
 //! The priors of a regression.
 
 use anyhow::Result;
-use simnuts_sampler::diagnostics::mean_and_variance;
 
 use super::{Family, Regression};
 use crate::prior::{Prior, Priors};
@@ -52,7 +51,7 @@ impl RegressionPriors {
     }
 
     pub(super) fn resolve(&self, model: &Regression) -> Resolved {
-        let (mean, variance) = if model.family.is_discrete() { (0.0, 1.0) } else { mean_and_variance(&model.outcome) };
+        let (mean, variance) = model.outcome_moments();
         let width = 2.5 * variance.sqrt();
         let or_scaled = |prior: Option<Prior>, centre: f64| prior.unwrap_or(Prior::StudentT(3.0, centre, width));
         let units = model.design.sds[1..].iter().copied().chain(model.smooths.iter().map(|smooth| smooth.linear_sd));

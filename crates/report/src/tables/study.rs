@@ -94,8 +94,8 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
     Ok(table.without_empty_columns())
 }
 
-/// For a calibration, a row for each scenario and method, and whether all pass.
-pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, bool)> {
+/// For a calibration, a row for each scenario and method, and whether all pass, if that is known.
+pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, Option<bool>)> {
     let [parameter, subset, measure, value] = columns(summary, ["parameter", "subset", "measure", "value"])?;
     let is = |row: usize, name: &str| subset.text(row) == "own" && measure.text(row) == name;
     let tests = (0..summary.rows()).filter(|&row| is(row, "rank_uniformity")).count();
@@ -107,7 +107,7 @@ pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, bool)> {
         "Calibration: ranks pass where every p-value exceeds {} ({CALIBRATION_LEVEL} over {tests} tests)",
         short(limit, 2)
     );
-    let (mut table, mut all_pass) = (TextTable::new(title, header, labels.len() + 2), true);
+    let (mut table, mut verdicts) = (TextTable::new(title, header, labels.len() + 2), Vec::new());
     for rows in groups(summary, "scenario", 0..summary.rows())?.into_values() {
         for rows in groups(summary, "method", rows)?.into_values() {
             let least = |name: &str| {
@@ -119,8 +119,9 @@ pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, bool)> {
             let (worst, converged) =
                 (least("rank_uniformity"), least("convergence").map_or(0.0, |row| value.number(row)));
             let p = worst.map_or(f64::NAN, |row| value.number(row));
-            all_pass &= p > limit;
-            let verdict = if p > limit { "pass" } else { "FAIL" };
+            let passes = (!p.is_nan()).then_some(p > limit);
+            verdicts.push(passes);
+            let verdict = passes.map_or("no ranks", |passes| if passes { "pass" } else { "FAIL" });
             let cells = [
                 verdict.into(),
                 worst.map_or(String::new(), |row| parameter.text(row).into()),
@@ -130,7 +131,8 @@ pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, bool)> {
             table.rows.push(labels.iter().map(|label| label.1.text(rows[0]).into()).chain(cells).collect());
         }
     }
-    Ok((table, all_pass))
+    let (fails, is_whole) = (verdicts.contains(&Some(false)), !verdicts.is_empty() && !verdicts.contains(&None));
+    Ok((table, (fails || is_whole).then_some(!fails)))
 }
 
 /// The fits that did not converge, grouped by reason, from the table of `outcomes.parquet`.

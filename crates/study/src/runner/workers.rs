@@ -24,11 +24,6 @@ const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// About how long a worker keeps finished fits to itself.
 const HAND_OVER_EVERY: Duration = Duration::from_millis(200);
 
-/// The job was stopped, after its finished fits were saved.
-#[derive(Debug, thiserror::Error)]
-#[error("interrupted; the finished fits are saved, and the same command carries on")]
-pub struct Interrupted;
-
 /// Consecutive replicates of one scenario that lack the same methods.
 #[derive(Clone)]
 pub(super) struct Task {
@@ -135,7 +130,7 @@ impl Crew {
                 saved = Instant::now();
             }
             if stopping {
-                return Err(Interrupted.into());
+                anyhow::bail!("interrupted; the finished fits are saved, and the same command carries on");
             } else if finished {
                 return Ok(());
             }

@@ -59,10 +59,7 @@ impl State {
 
     /// Typical levels from the data, no effects, and a generous spread.
     fn first(data: &FenoData, width: usize) -> Self {
-        let count = data.ids.len() as f64;
-        let mean = |value: &dyn Fn(usize) -> f64| (0..data.ids.len()).map(value).sum::<f64>() / count;
-        let ca = 0.45 * mean(&|who| data.cells[who][data.cells[who].len() - 1].mean_log).exp();
-        let log_jaw = mean(&|who| data.cells[who][0].mean_log - data.cells[who][0].inverse_flow.ln());
+        let (ca, (log_jaw, _)) = data.typical_levels();
         let mut coefficients = vec![0.0; 3 * width];
         (coefficients[0], coefficients[width], coefficients[2 * width]) = (ca, log_jaw - 2.7, 2.7);
         Self::new(&coefficients, &(Matrix3::from_diagonal(&[ca * ca, 2.0, 1.0].into()) * 25.0))

@@ -55,9 +55,6 @@ pub trait Posterior: Sync {
     /// The model.
     fn model(&self) -> Model<'_>;
 
-    /// A rough first guess at the population coordinates and their scales.
-    fn first_guess(&self) -> Whitening;
-
     /// Moves the stored estimate of each participant's θ to suit the population `x`.
     fn recentre(&mut self, x: &[f64]);
 
@@ -142,10 +139,6 @@ impl<T: Real> Hierarchy<'_, T> {
 impl<T: Real> Posterior for Hierarchy<'_, T> {
     fn model(&self) -> Model<'_> {
         self.model
-    }
-
-    fn first_guess(&self) -> Whitening {
-        self.model.first_guess()
     }
 
     fn recentre(&mut self, x: &[f64]) {

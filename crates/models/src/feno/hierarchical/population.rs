@@ -7,7 +7,7 @@
 use nalgebra::{Const, DMatrix, DVector, Matrix3, U1};
 use num_dual::{Dual64, DualSVec64};
 use simnuts_lanes::Real;
-use simnuts_sampler::{Whitening, diagnostics::mean_and_variance};
+use simnuts_sampler::Whitening;
 
 use super::{C, Model, U, V, parts};
 use crate::{Number, feno::Truncation, softplus};
@@ -269,12 +269,9 @@ impl Model<'_> {
     }
 
     /// No effects and no correlations, with levels from FeNO at the lowest and the highest flows.
-    pub(super) fn first_guess(&self) -> Whitening {
+    pub fn first_guess(&self) -> Whitening {
         let (data, width) = (self.data, self.design.width());
-        let outputs: Vec<f64> = data.cells.iter().map(|own| own[0].mean_log - own[0].inverse_flow.ln()).collect();
-        let (output, output_variance) = mean_and_variance(&outputs);
-        let fastest: Vec<f64> = data.cells.iter().map(|own| own[own.len() - 1].mean_log).collect();
-        let ca = 0.45 * mean_and_variance(&fastest).0.exp();
+        let (ca, (output, output_variance)) = data.typical_levels();
         let repeats = data.manoeuvre_count() - data.cells.iter().map(Vec::len).sum::<usize>();
         let sigma = ((data.within_cells.iter().sum::<f64>() + 0.02) / (repeats + 1) as f64).sqrt();
         let sds = [0.55, 0.6 * ca, output_variance.sqrt().max(0.1)];

@@ -1,0 +1,55 @@
+//! What a job would cost, for `--dry-run`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use super::Job;
+use crate::{Folder, Study, pieces::Batch};
+
+/// What a job would cost.
+#[derive(Clone, Debug)]
+pub struct Forecast {
+    /// The scenarios, by their numbers in the folder.
+    pub scenarios: simnuts_store::Frame,
+    /// Fits still to be computed.
+    pub fits: u64,
+    /// Their time on one core.
+    pub seconds: f64,
+    /// The disk space that they will take, in the pieces and in `estimates.parquet`.
+    pub bytes: f64,
+}
+
+impl Folder {
+    /// Estimates the cost of what `job` lacks from a few fits. Nothing is written.
+    pub fn forecast(&self, study: &Study, job: &Job) -> Result<Forecast> {
+        const TRIAL_TIME: Duration = Duration::from_secs(2);
+        const MOST_TRIALS: u32 = 200;
+        let mut manifest = self.manifest.clone();
+        let assignments = job.assign(study, &mut manifest)?;
+        let tasks = self.tasks(&assignments, &study.select_methods(&job.methods)?);
+        let totals = tasks.iter().scan(0, |total, task| {
+            *total += task.fits();
+            Some(*total)
+        });
+        let totals = totals.collect_vec();
+        let fits = totals.last().copied().unwrap_or(0);
+        let (began, mut trials, mut seconds, mut bytes) = (Instant::now(), 0, 0.0, 0.0);
+        while fits > 0 && trials < MOST_TRIALS && began.elapsed() < TRIAL_TIME {
+            // Golden-ratio steps spread any number of trials evenly over the fits.
+            let target = ((0.5 + f64::from(trials) * std::f64::consts::GOLDEN_RATIO).fract() * fits as f64) as u64;
+            let task = &tasks[totals.partition_point(|&total| total <= target)];
+            trials += 1;
+            let (started, mut batch) = (Instant::now(), Batch::starting(0, 0));
+            let replicate = study.replicate(task.scenario, trials);
+            task.methods.iter().for_each(|&(method, _)| batch.push(&replicate.fit(method, false).0));
+            seconds += started.elapsed().as_secs_f64() / task.methods.len() as f64;
+            bytes += batch.bytes.len() as f64 / task.methods.len() as f64;
+        }
+        let scale = fits as f64 / f64::from(trials.max(1));
+        let scenarios = manifest.scenario_table().take(assignments.iter().map(|assignment| assignment.place));
+        // Parquet takes about two thirds of the space of the pieces.
+        Ok(Forecast { scenarios, fits, seconds: seconds * scale, bytes: bytes * scale * 5.0 / 3.0 })
+    }
+}
