@@ -1,0 +1,40 @@
+//! The independence sampler against a posterior with known modes.
+
+use rand::SeedableRng;
+use simnuts_sampler::{
+    AutoDiff, DualDensity, Mixture, Random, Settings, diagnostics::Summarizer, optimize::find_modes,
+};
+
+const LIGHT_MASS: f64 = 0.05;
+
+/// `a` is the log of an exponential variable or, in the light mode, N(8, 1). `b` is minus such a log.
+struct SkewedModes;
+
+impl DualDensity for SkewedModes {
+    fn names(&self) -> Vec<String> {
+        vec!["a".into(), "b".into()]
+    }
+
+    fn log_density<D: num_dual::DualNum<Primitive = f64> + Copy>(&self, x: &[D]) -> D {
+        let light = (-(x[0] - 8.0).powi(2) / 2.0).exp() * (LIGHT_MASS / std::f64::consts::TAU.sqrt());
+        ((x[0] - x[0].exp()).exp() * (1.0 - LIGHT_MASS) + light).ln() - x[1] - (-x[1]).exp()
+    }
+}
+
+#[test]
+fn skewed_modes_get_their_masses_and_their_tails() {
+    let (density, mut rng) = (AutoDiff::<_, 2>(SkewedModes), Random::seed_from_u64(1));
+    let modes = find_modes(&density, &[vec![0.5, 0.5], vec![7.0, 0.5]]).unwrap();
+    let mixture = Mixture::fit(&density, &modes, &mut rng).unwrap();
+    let run = mixture.sample(&density, &Settings { ess: 20_000, ..Settings::default() }).unwrap();
+    assert!(run.problem.is_none() && run.draw_count() < 80_000, "{:?} {}", run.problem, run.draw_count());
+
+    let summarizer = Summarizer::new(4, run.draw_count() / 4, 0.95);
+    let beyond_three = 1.0 - (-(-3.0_f64).exp()).exp();
+    for (parameter, expected) in [(0, LIGHT_MASS), (1, beyond_three)] {
+        let is_beyond: Vec<f64> = run.column(parameter).into_iter().map(|x| f64::from(x > 3.0)).collect();
+        let share = summarizer.summarize(&is_beyond);
+        let error = (expected * (1.0 - expected) / share.ess_bulk).sqrt();
+        assert!((share.mean - expected).abs() < 4.0 * error, "{} vs {expected}", share.mean);
+    }
+}
