@@ -58,7 +58,8 @@ fn read_known(table: &Table, columns: [&str; 4], rows: impl Iterator<Item = usiz
 fn trial_regression(folder: &Path, outcome: &str, family: Family, visit: Visit) -> Result<()> {
     let smooth = if family == Family::Student { "+ s(co2_baseline, k=20)" } else { "" };
     let formula = Formula::parse(&format!("{outcome} ~ hfno + osa + crt {smooth}"))?;
-    let (model, _) = regression::read(&read_table(folder.join("patients.csv"))?, &formula, family, &[], &[])?;
+    let (model, _) =
+        regression::read(&read_table(folder.join("patients.csv"))?, &formula, family, &[], &Default::default())?;
     let mean = model.outcome.iter().sum::<f64>() / model.outcome.len() as f64;
     let priors = match family {
         Family::Student => format!(
@@ -71,7 +72,7 @@ fn trial_regression(folder: &Path, outcome: &str, family: Family, visit: Visit) 
     let expected = read_table(folder.join("expected.csv"))?;
     let outcomes = expected.column("outcome")?;
     // The file has no error for the sd. That of the mean stands in, and is the larger for a normal posterior.
-    let rows = (0..expected.rows()).filter(|&row| outcomes.get(row) == Some(outcome));
+    let rows = (0..expected.rows()).filter(|&row| outcomes.get(row).as_deref() == Some(outcome));
     visit(
         &RegressionPosterior::new(&model, &priors)?,
         &read_known(&expected, ["estimate", "std_error", "mcse", "mcse"], rows)?,

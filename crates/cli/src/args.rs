@@ -59,7 +59,7 @@ pub(crate) enum Command {
     Simulate(simulate::Args),
     /// Fit a model to your own data
     #[command(subcommand)]
-    Fit(fit::Model),
+    Fit(Box<fit::Model>),
     /// Compare samplers for speed and accuracy
     Bench(bench::Args),
     /// Write a commented config to start from

@@ -9,13 +9,16 @@ pub mod draw;
 pub mod fanova;
 pub mod feno;
 pub mod formula;
+mod labels;
 pub mod prior;
+mod reader;
 pub mod regression;
 pub mod trial;
 mod units;
 pub mod variable;
 
 use num_dual::DualNum;
+pub use reader::Coding;
 
 /// A plain number, SIMD lanes, or a dual number over either.
 pub trait Number: DualNum<Primitive = f64> + Copy {}

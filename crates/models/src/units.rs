@@ -7,10 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use simnuts_store::{Cells, Table};
 
-use crate::{
-    formula::Input,
-    variable::{Variable, folded},
-};
+use crate::{formula::Input, labels::folded, reader::missing_by_column, variable::Variable};
 
 /// The rows of each unit, such as a participant, in sorted order of their ids.
 pub struct Units {
@@ -28,10 +25,10 @@ impl Units {
         let texts = columns.iter().map(Cells::texts).collect::<Result<Vec<_>>>()?;
         let mut groups: IndexMap<Vec<&str>, Vec<usize>> = IndexMap::new();
         for row in (0..table.rows()).filter(|&row| is_measured(row) || texts.iter().all(|texts| texts[row].is_some())) {
-            let part = |(texts, cells): (&Vec<_>, &Cells)| {
-                Option::ok_or_else(texts[row], || cells.error(row, "the id is missing"))
-            };
-            groups.entry(texts.iter().zip(&columns).map(part).collect::<Result<_>>()?).or_default().push(row);
+            let parts = texts.iter().zip(&columns);
+            let id =
+                parts.map(|(texts, cells)| texts[row].as_deref().ok_or_else(|| cells.error(row, "the id is missing")));
+            groups.entry(id.collect::<Result<_>>()?).or_default().push(row);
         }
         groups.retain(|_, rows| rows.iter().any(|&row| is_measured(row)));
         // Shorter first, which puts 9 before 10.
@@ -68,7 +65,13 @@ impl Units {
     }
 
     /// Reduces variables with a value in each row to one value for each unit, and drops the units that lack one.
-    pub fn keep_complete(&mut self, table: &Table, inputs: &[Input], variables: &[Variable]) -> Result<Vec<Variable>> {
+    /// The text says how many lack each.
+    pub fn keep_complete(
+        &mut self,
+        table: &Table,
+        inputs: &[Input],
+        variables: &[Variable],
+    ) -> Result<(Vec<Variable>, String)> {
         let rows = inputs
             .iter()
             .zip(variables)
@@ -80,6 +83,8 @@ impl Units {
         let reduce = |(variable, rows): (&Variable, &Vec<Option<usize>>)| {
             variable.take(&complete.iter().filter_map(|&unit| rows[unit]).collect_vec())
         };
-        Ok(variables.iter().zip(&rows).map(reduce).collect())
+        let lacking = rows.iter().map(|rows| rows.iter().filter(|row| row.is_none()).count());
+        let missing = missing_by_column(inputs.iter().map(|input| &*input.column).zip(lacking));
+        Ok((variables.iter().zip(&rows).map(reduce).collect(), missing))
     }
 }

@@ -1,6 +1,6 @@
 //! Tables in and out.
 //!
-//! Users' files, in any format, become a [`Table`] of text that remembers each row's place, so
+//! Users' files, in any format, become a typed [`Table`] that remembers each row's place, so
 //! that every command reads them alike and every complaint can point at a cell. Results are a
 //! typed [`Frame`], written as Parquet or CSV. No file appears under its name until it is whole.
 
@@ -13,5 +13,5 @@ mod parquet_io;
 pub use error::{InputError, did_you_mean};
 pub use files::{lock_folder, read_text, write_atomically};
 pub use frame::{Column, Frame, Labels};
-pub use input::{Cells, Source, Table, parse_number};
+pub use input::{Cells, Kind, Order, Source, Table, parse_number};
 pub use parquet_io::{ParquetWriter, write_parquet_in_batches};

@@ -53,7 +53,7 @@ impl<'a> Sheet<'a> {
         })
     }
 
-    fn group(&self, scenarios: &[Option<u32>]) -> Result<BTreeMap<(u32, &'a str), Series>> {
+    fn group(&self, scenarios: &[Option<u32>]) -> Result<BTreeMap<(u32, std::borrow::Cow<'a, str>), Series>> {
         let counts = |name: &str, most: u32| {
             let cells = self.table.column(name)?;
             let whole =
@@ -68,7 +68,7 @@ impl<'a> Sheet<'a> {
         let mut groups: BTreeMap<_, Series> = BTreeMap::new();
         for row in 0..self.table.rows() {
             let method = methods.get(row).unwrap_or_default();
-            check_method_name(method).map_err(|error| methods.error(row, error))?;
+            check_method_name(&method).map_err(|error| methods.error(row, error))?;
             let cause = "the config and the folder number this scenario differently; give `--numbering config` \
                          for numbers from `simulate` with the latest config, or `--numbering folder`";
             let ambiguous =
@@ -98,10 +98,10 @@ impl<'a> Sheet<'a> {
         for &row in rows {
             let complaint = |cause: String| Err(self.parameter.error(row, cause));
             let name = self.parameter.get(row).unwrap_or_default();
-            let Some(index) = parameters.iter().position(|known| known == name) else {
+            let Some(index) = parameters.iter().position(|known| *known == name) else {
                 return complaint(format!(
                     "unknown parameter `{name}`; {}",
-                    did_you_mean(name, truth.iter().map(|known| known.0))
+                    did_you_mean(&name, truth.iter().map(|known| known.0))
                 ));
             };
             let [estimate, std_error, conf_low, conf_high, rhat, ess_bulk, ess_tail] =
@@ -124,7 +124,7 @@ impl<'a> Sheet<'a> {
             if let Some((cells, text)) = self.status.and_then(|cells| Some((cells, cells.get(row)?))) {
                 let known = [Status::Ok, Status::NotConverged, Status::Failed]
                     .into_iter()
-                    .find(|s| s.name().eq_ignore_ascii_case(text));
+                    .find(|s| s.name().eq_ignore_ascii_case(&text));
                 outcome.status = outcome
                     .status
                     .max(known.ok_or_else(|| cells.error(row, "it must be ok, not_converged or failed"))?);
@@ -167,14 +167,14 @@ impl Folder {
             }
             let study = self.restore(scenario, registry)?;
             let given = series.values().flatten().filter_map(|&row| sheet.parameter.get(row)).unique().collect_vec();
-            let plan = self.manifest.scenarios[self.place(scenario)?].plans.get(name).copied();
+            let plan = self.manifest.scenarios[self.place(scenario)?].plans.get(&*name).copied();
             let parameters = match plan {
                 Some(plan) => self.manifest.parameter_lists[plan.parameters].clone(),
                 None => study.scenarios[0]
                     .prepared
                     .parameters
                     .iter()
-                    .filter(|p| given.contains(&p.as_str()))
+                    .filter(|p| given.contains(&p.as_str().into()))
                     .cloned()
                     .collect(),
             };

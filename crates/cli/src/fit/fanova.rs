@@ -48,7 +48,7 @@ pub(super) fn fit(args: &WithData<Args>, threads: usize) -> Result<Ending> {
         id: id.clone(),
         group: group.clone(),
         covariates: covariates.clone(),
-        references: args.shared.reference.clone(),
+        coding: args.coding(),
         window: window
             .clone()
             .map(<[f64; 2]>::try_from)

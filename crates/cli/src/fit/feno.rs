@@ -97,9 +97,9 @@ pub(super) fn fit(args: &WithData<Args>, threads: usize) -> Result<Ending> {
         target_flow: own.target_flow.clone(),
         unit: own.flow_unit,
         formula: Formula { response: None, ..formula.clone() },
-        references: args.shared.reference.clone(),
+        coding: args.coding(),
     };
-    let (data, remarks) = feno::read(&table, &columns)?;
+    let (data, _, remarks) = feno::read(&table, &columns)?;
     let parameters = methods.iter().map(|(_, method)| method.parameters_for(&data)).collect::<Result<Vec<_>>>()?;
     let analyses = methods.iter().zip(parameters).map(|((name, method), parameters)| {
         args.analyse(name, parameters, threads, |context| method.fit(&data, context))

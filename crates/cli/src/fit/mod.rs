@@ -8,6 +8,7 @@ use std::{fmt::Debug, path::PathBuf};
 
 use anyhow::Result;
 use simnuts_methods::Sampling;
+use simnuts_models::Coding;
 use simnuts_sampler::Sampler;
 use simnuts_store::{Source, Table};
 use simnuts_study::{Context, Fit, Outcome, Status};
@@ -46,9 +47,12 @@ struct Shared {
     /// A prior, as CLASS=DISTRIBUTION such as "coefficients=normal(0, 25)", or `paper`
     #[arg(long, value_name = "PRIOR")]
     prior: Vec<String>,
-    /// A category's reference level [default: the first in sorted order]
+    /// A category's reference level [default: a stored factor's first, or else the first in sorted order]
     #[arg(long, value_name = "COLUMN=LEVEL")]
     reference: Vec<String>,
+    /// Columns in which labels that differ only in case or spacing are different levels
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    exact_labels: Vec<String>,
     /// The sheet of a workbook
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
@@ -81,6 +85,10 @@ impl<A: clap::Args + Debug> WithData<A> {
         let table = Table::read(&source, &columns.into_iter().collect::<Vec<_>>())?;
         let identity = format!("fit of data {:016x} with {:?} and {:?}", table.fingerprint(), self.own, self.shared);
         Ok((table, self.destination.claim(identity, Some(&self.data))?))
+    }
+
+    fn coding(&self) -> Coding {
+        Coding { references: self.shared.reference.clone(), exact_labels: self.shared.exact_labels.clone() }
     }
 
     fn sampling(&self, choice: &SamplerArg) -> Sampling {

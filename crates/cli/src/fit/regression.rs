@@ -37,7 +37,7 @@ pub(super) fn fit(args: &WithData<Args>, threads: usize) -> Result<Ending> {
     let Args { formula: text, family: (name, family), levels, sampler } = &args.own;
     let (formula, priors) = (Formula::parse(text)?, RegressionPriors::parse(&args.shared.prior)?);
     let (table, claim) = args.open(formula.columns())?;
-    let (model, mut remarks) = regression::read(&table, &formula, *family, levels, &args.shared.reference)?;
+    let (model, mut remarks) = regression::read(&table, &formula, *family, levels, &args.coding())?;
     remarks.insert(0, format!("Formula: {text}"));
     let analysis = args.analyse(name, model.parameter_names(), threads, |context| {
         simnuts_methods::regression::fit(&model, &priors, args.sampling(sampler), context)

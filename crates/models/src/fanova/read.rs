@@ -8,8 +8,9 @@ use super::{Curves, MAX_TIMES, Patient, check_size, window};
 use crate::{
     design::{Design, check_independent},
     formula::{Formula, Input, Transform},
+    reader::{Coding, Reader, after_dropping, missing_by_column},
     units::Units,
-    variable::{Variable, read_variables},
+    variable::Variable,
 };
 
 /// Which columns hold what.
@@ -21,12 +22,12 @@ pub struct Columns {
     pub time: String,
     /// The columns that together identify a patient.
     pub id: Vec<String>,
-    /// The two groups. The first in sorted order is the baseline.
+    /// The two groups. The reference level is the baseline.
     pub group: String,
     /// Covariates that are constant within a patient.
     pub covariates: Vec<String>,
-    /// `COLUMN=LEVEL` choices of reference level.
-    pub references: Vec<String>,
+    /// How to read the categories.
+    pub coding: Coding,
     /// The times over which to average the effect. All by default.
     pub window: Option<[f64; 2]>,
 }
@@ -51,22 +52,25 @@ fn grid(times: &[f64]) -> Result<Vec<f64>> {
 
 /// Reads the series, with remarks on what was dropped.
 pub fn read(table: &Table, columns: &Columns) -> Result<(Curves, Vec<String>)> {
-    let time_cells = table.column(&columns.time)?;
-    let (values, times) = (table.column(&columns.response)?.numbers()?, time_cells.numbers()?);
+    let (mut reader, time_cells) = (Reader::new(table, &columns.coding), table.column(&columns.time)?);
+    let (values, times) = (reader.quantities(table.column(&columns.response)?)?, reader.quantities(time_cells)?);
     let formula = Formula::additive(&columns.covariates);
     let group = Input { column: columns.group.clone(), transform: Transform::Factor };
     let inputs = formula.inputs.iter().cloned().chain([group]).collect_vec();
-    let variables = read_variables(table, &inputs, &columns.references)?;
+    let variables = reader.variables(&inputs)?;
     let is_measured = |row: usize| !values[row].is_nan() && !times[row].is_nan();
     let mut units = Units::read(table, &columns.id, is_measured)?;
     let enrolled = units.ids.len();
-    let mut variables = units.keep_complete(table, &inputs, &variables)?;
+    let (mut variables, missing) = units.keep_complete(table, &inputs, &variables)?;
+    let dropped = (enrolled > units.ids.len()).then(|| {
+        format!("Dropped {} patients with a missing group or covariate: {missing}.", enrolled - units.ids.len())
+    });
     units.rows.iter_mut().for_each(|rows| rows.retain(|&row| is_measured(row)));
     let group = variables.pop().expect("the group is the last input");
     let Variable::Category { levels, .. } = &group else { unreachable!("it was read as a factor") };
 
     let distinct = units.rows.iter().flatten().map(|&row| times[row]).sorted_by(f64::total_cmp).dedup().collect_vec();
-    let grid = grid(&distinct).map_err(|error| table.error(error))?;
+    let grid = grid(&distinct).map_err(|error| table.error(after_dropping(error, &dropped)))?;
     let mut patients = Vec::new();
     for (who, rows) in units.rows.iter_mut().enumerate() {
         rows.sort_by(|&a, &b| times[a].total_cmp(&times[b]));
@@ -112,20 +116,22 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(Curves, Vec<String>)> {
         require!(curves.parameter_names().iter().all_unique(), "a covariate has the name of a parameter; rename it");
         Ok(curves)
     };
-    let curves = build().map_err(|error: anyhow::Error| table.error(error))?;
-    let (patients, dropped) = (curves.patients.len(), (0..table.rows()).filter(|&row| !is_measured(row)).count());
-    let mut remarks = vec![
+    let curves = build().map_err(|error: anyhow::Error| table.error(after_dropping(error, &dropped)))?;
+    let (patients, unmeasured) = (curves.patients.len(), (0..table.rows()).filter(|&row| !is_measured(row)).count());
+    reader.remarks.extend([
         format!(
             "{patients} patients with {} readings, on a grid of {} times.",
             curves.values().len(),
             curves.times.len()
         ),
         format!("The effect is {} = {} minus {} = {}.", columns.group, levels[1], columns.group, levels[0]),
-    ];
-    remarks.extend((dropped > 0).then(|| format!("Dropped {dropped} rows with no outcome or time.")));
-    remarks.extend(
-        (enrolled > patients)
-            .then(|| format!("Dropped {} patients with a missing group or covariate.", enrolled - patients)),
-    );
+    ]);
+    let lacking = [&values, &times].map(|numbers| numbers.iter().filter(|number| number.is_nan()).count());
+    let missing = missing_by_column([&*columns.response, &columns.time].into_iter().zip(lacking));
+    reader
+        .remarks
+        .extend((unmeasured > 0).then(|| format!("Dropped {unmeasured} rows with no outcome or time: {missing}.")));
+    reader.remarks.extend(dropped);
+    let remarks = reader.finish(&curves.design);
     Ok((curves, remarks))
 }

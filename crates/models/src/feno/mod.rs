@@ -20,7 +20,7 @@ pub use blocks::Block;
 pub use data::{Cell, FenoData, Manoeuvre, distinct};
 pub use generator::{FenoCalibration, FenoScenario, replicate};
 pub use priors::FenoPriors;
-pub use read::{Columns, FlowUnit, read};
+pub use read::{Columns, FlowUnit, Places, read};
 use serde::{Deserialize, Serialize};
 
 /// A participant's parameters. The last is the airway flux, `log_caw` + `log_daw`.

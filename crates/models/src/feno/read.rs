@@ -5,7 +5,12 @@ use itertools::Itertools;
 use simnuts_store::{Cells, Table, parse_number, require};
 
 use super::{FenoData, Manoeuvre};
-use crate::{design::Design, formula::Formula, units::Units, variable::read_variables};
+use crate::{
+    design::Design,
+    formula::Formula,
+    reader::{Coding, Reader, after_dropping, missing_by_column},
+    units::Units,
+};
 
 const MAX_PARTICIPANTS: usize = 1_000_000;
 const MAX_MANOEUVRES_EACH: usize = 1_000;
@@ -32,9 +37,10 @@ impl FlowUnit {
         Self { name: "L/min", in_ml_per_second: 1000.0 / 60.0 },
     ];
 
-    /// The unit that a header such as `Flow (L/min)` states.
-    fn stated_in(header: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|unit| header.to_lowercase().contains(&unit.name.to_lowercase()))
+    /// The unit that a header such as `Flow (L/min)` states, or the row of units under it.
+    fn stated_for(cells: &Cells) -> Option<Self> {
+        let header = format!("{} {}", cells.name(), cells.unit()).to_lowercase();
+        Self::ALL.into_iter().find(|unit| header.contains(&unit.name.to_lowercase()))
     }
 
     /// Rounded, so that 1.8 L/min is the same flow as 30 mL/s.
@@ -58,8 +64,8 @@ pub struct Columns {
     pub unit: Option<FlowUnit>,
     /// The covariates.
     pub formula: Formula,
-    /// `COLUMN=LEVEL` choices of reference level.
-    pub references: Vec<String>,
+    /// How to read the categories.
+    pub coding: Coding,
 }
 
 fn positive(cells: Cells, what: &str) -> Result<Vec<f64>> {
@@ -103,13 +109,13 @@ fn flow_in_header(header: &str, prefix: &str, table: &Table) -> Option<f64> {
 
 /// For each column of FeNO, its manoeuvre in each row: in mL/s, and with NaN for what is missing.
 struct Measured<'a> {
-    series: Vec<(&'a str, Vec<Manoeuvre>)>,
+    series: Vec<(Cells<'a>, Vec<Manoeuvre>)>,
     /// The unit of the flows, if it was stated.
     unit: Option<FlowUnit>,
 }
 
 fn measured<'a>(table: &'a Table, columns: &Columns) -> Result<Measured<'a>> {
-    let unit_of = |cells: &Cells| columns.unit.or(FlowUnit::stated_in(cells.name()));
+    let unit_of = |cells: &Cells| columns.unit.or(FlowUnit::stated_for(cells));
     let convert = |flow: f64, unit: Option<FlowUnit>| unit.map_or(flow, |unit| unit.convert(flow));
     if table.find(&columns.flow)?.is_none() {
         let covariates =
@@ -119,7 +125,7 @@ fn measured<'a>(table: &'a Table, columns: &Columns) -> Result<Measured<'a>> {
             others.filter_map(|cells| Some((cells, flow_in_header(cells.name(), &columns.feno, table)?))).collect_vec();
         let series = |(cells, flow): &(Cells<'a>, f64)| {
             let manoeuvre = |feno| Manoeuvre { flow: convert(*flow, unit_of(cells)), target_flow: f64::NAN, feno };
-            Ok((cells.name(), positive(*cells, "FeNO")?.into_iter().map(manoeuvre).collect()))
+            Ok((*cells, positive(*cells, "FeNO")?.into_iter().map(manoeuvre).collect()))
         };
         if wide.len() >= 2 {
             return Ok(Measured { series: wide.iter().map(series).collect::<Result<_>>()?, unit: unit_of(&wide[0].0) });
@@ -133,7 +139,7 @@ fn measured<'a>(table: &'a Table, columns: &Columns) -> Result<Measured<'a>> {
     let target =
         columns.target_flow.as_ref().map_or_else(|| table.find("target_flow"), |name| table.column(name).map(Some))?;
     if let Some(target) = target {
-        let target_unit = FlowUnit::stated_in(target.name()).or(unit);
+        let target_unit = FlowUnit::stated_for(&target).or(unit);
         all.iter_mut()
             .zip(positive(target, "a flow")?)
             .for_each(|(own, flow)| own.target_flow = convert(flow, target_unit));
@@ -143,7 +149,7 @@ fn measured<'a>(table: &'a Table, columns: &Columns) -> Result<Measured<'a>> {
             );
         }
     }
-    Ok(Measured { series: vec![(feno.name(), all)], unit })
+    Ok(Measured { series: vec![(feno, all)], unit })
 }
 
 fn check_unit(manoeuvres: &[Vec<Manoeuvre>]) -> Result<()> {
@@ -168,17 +174,43 @@ fn check_unit(manoeuvres: &[Vec<Manoeuvre>]) -> Result<()> {
     Ok(())
 }
 
-/// Reads the data, with remarks on what was dropped.
-pub fn read(table: &Table, columns: &Columns) -> Result<(FenoData, Vec<String>)> {
+/// Where in its table each manoeuvre stands.
+pub struct Places<'a> {
+    series: Vec<(Cells<'a>, Vec<Manoeuvre>)>,
+    /// The rows of each participant.
+    rows: Vec<Vec<usize>>,
+}
+
+impl Places<'_> {
+    /// The row and column of one of a participant's manoeuvres, and of any that are just like it.
+    pub fn of(&self, who: usize, manoeuvre: &Manoeuvre) -> String {
+        let cells = self.rows[who].iter().cartesian_product(&self.series);
+        let same = cells.filter(|&(&row, (_, all))| (all[row].flow, all[row].feno) == (manoeuvre.flow, manoeuvre.feno));
+        same.map(|(&row, (cells, _))| cells.place(row)).join(" and ")
+    }
+
+    /// The rows of one participant.
+    pub fn of_participant(&self, who: usize) -> String {
+        let (cells, rows) = (self.series[0].0, &self.rows[who]);
+        let others = (rows.len() > 1).then(|| format!(" and {} more", rows.len() - 1));
+        format!("row {}{}", cells.row_number(rows[0]), others.unwrap_or_default())
+    }
+}
+
+/// Reads the data, with their places in the table and remarks on how they were read.
+pub fn read<'a>(table: &'a Table, columns: &Columns) -> Result<(FenoData, Places<'a>, Vec<String>)> {
     let Measured { series, unit } = measured(table, columns)?;
-    let variables = read_variables(table, &columns.formula.inputs, &columns.references)?;
+    let mut reader = Reader::new(table, &columns.coding);
+    let variables = reader.variables(&columns.formula.inputs)?;
     let complete =
         |row: usize| series.iter().map(move |(_, all)| all[row]).filter(|m| !m.flow.is_nan() && !m.feno.is_nan());
     let incomplete = series.len() * table.rows() - (0..table.rows()).flat_map(complete).count();
 
     let mut units = Units::read(table, &columns.id, |row| complete(row).next().is_some())?;
     let enrolled = units.ids.len();
-    let variables = units.keep_complete(table, &columns.formula.inputs, &variables)?;
+    let (variables, missing) = units.keep_complete(table, &columns.formula.inputs, &variables)?;
+    let dropped = (enrolled > units.ids.len())
+        .then(|| format!("Dropped {} participants with a missing covariate: {missing}.", enrolled - units.ids.len()));
 
     let own = |rows: &Vec<usize>| rows.iter().flat_map(|&row| complete(row)).collect_vec();
     let manoeuvres = units.rows.iter().map(own).collect_vec();
@@ -203,21 +235,23 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(FenoData, Vec<String>)>
         }
         Ok(data)
     };
-    let data = build().map_err(|error: anyhow::Error| table.error(error))?;
+    let data = build().map_err(|error: anyhow::Error| table.error(after_dropping(error, &dropped)))?;
 
-    let mut remarks = vec![format!("{count} participants with {} manoeuvres.", data.manoeuvre_count())];
+    let remarks = &mut reader.remarks;
+    remarks.push(format!("{count} participants with {} manoeuvres.", data.manoeuvre_count()));
     if series.len() > 1 {
-        remarks.push(format!(
-            "Read as wide data: {}.",
-            series.iter().map(|(name, all)| format!("`{name}` at {} mL/s", all[0].flow)).join(", ")
-        ));
+        let each = series.iter().map(|(cells, all)| format!("`{}` at {} mL/s", cells.name(), all[0].flow)).join(", ");
+        remarks.push(format!("Read as wide data: {each}."));
     }
     remarks.extend(
         unit.filter(|unit| unit.name != "mL/s").map(|unit| format!("Flows were converted from {} to mL/s.", unit.name)),
     );
-    remarks.extend((incomplete > 0).then(|| format!("Dropped {incomplete} manoeuvres with no flow or FeNO.")));
-    remarks.extend(
-        (enrolled > count).then(|| format!("Dropped {} participants with a missing covariate.", enrolled - count)),
-    );
-    Ok((data, remarks))
+    let flows = (&*columns.flow, series[0].1.iter().filter(|m| m.flow.is_nan()).count());
+    let fenos = series.iter().map(|(cells, all)| (cells.name(), all.iter().filter(|m| m.feno.is_nan()).count()));
+    let missing = missing_by_column(std::iter::once(flows).chain(fenos));
+    remarks
+        .extend((incomplete > 0).then(|| format!("Dropped {incomplete} manoeuvres with no flow or FeNO: {missing}.")));
+    remarks.extend(dropped);
+    let remarks = reader.finish(&data.design);
+    Ok((data, Places { series, rows: units.rows }, remarks))
 }

@@ -1,16 +1,26 @@
 //! The one reader of users' files.
+//!
+//! What a file says about a cell is believed: Parquet's types and factors, and a workbook's numbers,
+//! dates and errors. Only text is guessed, and only when a model asks for its column.
 
 mod cells;
-mod formats;
+mod delimited;
 mod header;
 mod numbers;
+mod parquet;
+mod rows;
+mod text;
+mod values;
+mod workbook;
 
-use std::{fmt::Display, hash::Hash, path::PathBuf};
+use std::{fmt::Display, fs::File, hash::Hash, path::PathBuf};
 
-use anyhow::Result;
-pub use cells::Cells;
+use anyhow::{Result, ensure};
+pub use cells::{Cells, Kind};
 use header::{simplified, without_unit};
 pub use numbers::parse_number;
+pub use values::Order;
+use values::Values;
 
 use crate::{InputError, bad_input, did_you_mean, require};
 
@@ -18,6 +28,7 @@ const MAX_BYTES: u64 = 2 << 30;
 const MAX_ROWS: usize = 10_000_000;
 const MAX_COLUMNS: usize = 5_000;
 const MAX_CELLS: usize = 200_000_000;
+const NO_HEADER: &str = "it is empty";
 
 /// Where a table comes from.
 #[derive(Clone, Debug, Default)]
@@ -28,81 +39,76 @@ pub struct Source {
     pub sheet: Option<String>,
 }
 
-/// A user's table, as text.
+/// Named columns of numbers, dates, factors or text, with each row's place in its file.
 #[derive(Debug)]
 pub struct Table {
     file: String,
+    sheet: Option<String>,
     names: Vec<String>,
-    columns: Vec<TextColumn>,
+    /// From a row of units, if there is one.
+    units: Vec<String>,
+    columns: Vec<Values>,
     /// Each row's number as the user's editor shows it.
     row_numbers: Vec<u32>,
     /// `None` for a format that stores numbers as numbers.
     separator: Option<u8>,
+    remarks: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
-struct TextColumn {
-    text: String,
-    ends: Vec<usize>,
+fn check_size(rows: usize, columns: usize) -> Result<()> {
+    ensure!(columns <= MAX_COLUMNS, "it has {columns} columns, and the limit is {MAX_COLUMNS}");
+    ensure!(rows <= MAX_ROWS, "it has more rows than the limit of {MAX_ROWS}");
+    ensure!(rows * columns <= MAX_CELLS, "it has more cells than the limit of {MAX_CELLS}");
+    Ok(())
+}
+
+impl Source {
+    fn read(&self, expected: &[&str]) -> Result<Table> {
+        ensure!(!self.path.is_dir(), "it is a folder; if it holds the parts of a Parquet table, save them as one file");
+        let file = File::open(&self.path)?;
+        ensure!(file.metadata()?.len() <= MAX_BYTES, "it is larger than the limit of {} GiB", MAX_BYTES >> 30);
+        let extension = self.path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let table = match &*extension {
+            "parquet" | "pq" => parquet::read(file),
+            "xlsx" | "xlsm" => workbook::read(file, self.sheet.as_deref(), expected),
+            "gz" => delimited::read(flate2::read::MultiGzDecoder::new(file), expected),
+            _ => delimited::read(file, expected),
+        }?;
+        ensure!(table.rows() > 0, "it has a header but no rows");
+        Ok(table)
+    }
 }
 
 impl Table {
     /// Reads a file. The `expected` column names help to find the header below a title.
     pub fn read(source: &Source, expected: &[&str]) -> Result<Self> {
+        let path = source.path.display();
         // Whatever stops the reading, from a missing file to a damaged one, is the user's to fix.
-        formats::read(source, expected)
-            .map_err(|error| InputError(format!("{}: {error:#}", source.path.display())).into())
+        let table = source.read(expected).map_err(|error| InputError(format!("{path}: {error:#}")))?;
+        let file = table.sheet.as_ref().map_or_else(|| path.to_string(), |sheet| format!("{path}, sheet `{sheet}`"));
+        Ok(Self { file, ..table })
     }
 
-    fn new(source: &Source, names: Vec<String>, separator: Option<u8>) -> Result<Self> {
-        require!(names.len() <= MAX_COLUMNS, "it has {} columns, and the limit is {MAX_COLUMNS}", names.len());
-        let columns = vec![TextColumn::default(); names.len()];
-        Ok(Self { file: source.path.display().to_string(), names, columns, row_numbers: Vec::new(), separator })
+    fn new(names: Vec<String>, columns: Vec<Values>, row_numbers: Vec<u32>) -> Self {
+        let (file, units, remarks) = Default::default();
+        Self { file, sheet: None, names, units, columns, row_numbers, separator: None, remarks }
     }
 
-    fn check_size(&self, rows: usize) -> Result<()> {
-        require!(rows <= MAX_ROWS, "it has more rows than the limit of {MAX_ROWS}");
-        require!(rows * self.names.len() <= MAX_CELLS, "it has more cells than the limit of {MAX_CELLS}");
-        Ok(())
-    }
-
-    /// Adds a row, unless it is empty or repeats the header. Cells left off its end are missing.
-    fn push_row(&mut self, number: usize, cells: &[&str]) -> Result<()> {
-        let Some(last) = cells.iter().rposition(|cell| !cell.is_empty()) else { return Ok(()) };
-        require!(
-            last < self.names.len(),
-            "row {number} has {} cells but the header has {}; is a separator, such as a decimal comma, not in quotes?",
-            last + 1,
-            self.names.len()
-        );
-        if cells.iter().zip(&self.names).all(|(cell, name)| cell == name) {
-            return Ok(());
-        }
-        require!(
-            self.separator != Some(b' ') || cells.len() == self.names.len(),
-            "row {number} has too few cells, and with spaces between them it is not clear which is missing; write NA"
-        );
-        self.check_size(self.rows() + 1)?;
-        for (index, column) in self.columns.iter_mut().enumerate() {
-            column.text.push_str(cells.get(index).unwrap_or(&""));
-            column.ends.push(column.text.len());
-        }
-        self.row_numbers.push(number as u32);
-        Ok(())
-    }
-
-    /// The file's name, for messages.
+    /// The file's name, and its sheet, for messages.
     pub fn file(&self) -> &str {
         &self.file
+    }
+
+    /// What the user should know about how the file was read.
+    pub fn remarks(&self) -> &[String] {
+        &self.remarks
     }
 
     /// A hash of the names and the cells.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        self.names
-            .iter()
-            .zip(&self.columns)
-            .for_each(|(name, column)| (name, &column.text, &column.ends).hash(&mut hasher));
+        (&self.names, &self.units).hash(&mut hasher);
+        self.columns.iter().for_each(|column| column.hash(self.rows(), &mut hasher));
         hasher.digest()
     }
 

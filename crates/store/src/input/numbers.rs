@@ -33,3 +33,20 @@ pub(super) fn proven_mark(text: &str) -> Option<char> {
         _ => None,
     }
 }
+
+/// What stands inside `(0.15)`, which is how accountants write −0.15.
+pub(super) fn bracketed(text: &str) -> Option<&str> {
+    text.strip_prefix('(')?.strip_suffix(')').map(str::trim).filter(|inside| !inside.starts_with(['-', '+', '−', '–']))
+}
+
+/// `Inf`, `-Infinity` or `∞`.
+pub(super) fn parse_infinity(text: &str) -> Option<f64> {
+    text.replace(['−', '–'], "-").replace('∞', "inf").parse().ok().filter(|number: &f64| number.is_infinite())
+}
+
+/// Whether `text` is a number, perhaps with a currency or a percent sign. `(1)` could be a label, but `(1.5)` is none.
+pub(super) fn looks_numeric(text: &str) -> bool {
+    let text = bracketed(text).filter(|inside| inside.contains(['.', ','])).unwrap_or(text);
+    let bare = text.trim_matches(|c: char| "%$€£'= ".contains(c));
+    text.contains(|c: char| c.is_ascii_digit()) && parse_number(bare, '.').or_else(|| parse_number(bare, ',')).is_some()
+}
