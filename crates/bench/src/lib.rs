@@ -124,7 +124,7 @@ pub fn measure(
         };
         let (status, message) = match &result {
             Ok(Run { problem: None, .. }) => ("ok", String::new()),
-            Ok(Run { problem: Some(problem), .. }) => ("not_converged", problem.clone()),
+            Ok(Run { problem: Some(problem), .. }) => ("not_converged", problem.to_string()),
             Err(error) => ("failed", error.to_string()),
         };
         let row = Frame::default()

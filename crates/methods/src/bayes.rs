@@ -4,11 +4,16 @@ use anyhow::Result;
 use itertools::Itertools;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
-use simnuts_sampler::{CHAINS, LogDensity, MIN_ESS, Run, Sampler, Settings, Step, diagnostics::quantile, sample};
+use simnuts_sampler::{
+    Attempt, CHAINS, History, LogDensity, MIN_ESS, Run, Sampler, Settings, Step,
+    diagnostics::{Summary, quantile},
+};
 use simnuts_store::{Column, Frame, require};
 use simnuts_study::{Context, Estimate, Fit, RANK_DRAWS, Random};
 
 const MAX_ESS: usize = 1_000_000;
+/// A mode with less mass than this is not worth the user's attention.
+pub(crate) const NOTICEABLE_MASS: f64 = 0.001;
 /// Replicated data sets in a posterior predictive check.
 const REPLICATIONS: usize = 40;
 
@@ -47,11 +52,12 @@ pub(crate) fn side_stream(context: &Context) -> Random {
 
 /// Samples a log-density until it converges, and turns the draws into a fit.
 pub fn fit_density(density: &dyn LogDensity, sampling: Sampling, context: &Context) -> Result<Fit> {
-    Ok(fit_from(&sample(density, &sampling.settings(context))?, context))
+    let mut history = History::default();
+    Ok(fit_from(&history.sample(density, &sampling.settings(context))?, &history, context))
 }
 
-pub(crate) fn fit_from(run: &Run, context: &Context) -> Fit {
-    let estimates = run.summaries.iter().map(|summary| Estimate {
+pub(crate) fn estimate_from(summary: &Summary) -> Estimate {
+    Estimate {
         estimate: summary.mean,
         std_error: summary.sd,
         conf_low: summary.low,
@@ -60,15 +66,37 @@ pub(crate) fn fit_from(run: &Run, context: &Context) -> Fit {
         ess_bulk: summary.ess_bulk,
         ess_tail: summary.ess_tail,
         lost: None,
-    });
+    }
+}
+
+/// A remark on the modes that the chains jumped between, by the parameter in which they differ most.
+fn describe_modes(run: &Run) -> Option<String> {
+    let shares = run.mode_shares().into_iter().enumerate().filter(|&(_, share)| share >= NOTICEABLE_MASS);
+    let modes = shares.filter_map(|(mode, share)| Some((share, run.medians(|_, step| step.mode == mode)?)));
+    let modes = modes.sorted_by(|a, b| b.0.total_cmp(&a.0)).collect_vec();
+    let [(_, main), _, ..] = &modes[..] else { return None };
+    let describe = |(share, own): &(f64, Vec<f64>)| {
+        let distance = |&k: &usize| (own[k] - main[k]).abs() / run.summaries[k].sd;
+        let k = (0..own.len()).max_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap_or(0);
+        format!("{:.1}% has {} near {:.4} and not {:.4}", 100.0 * share, run.names[k], own[k], main[k])
+    };
+    Some(format!(
+        "The posterior has {} modes, which the results weigh by their mass. The main one holds {:.1}%; {}.",
+        modes.len(),
+        100.0 * modes[0].0,
+        modes[1..].iter().map(describe).join("; ")
+    ))
+}
+
+pub(crate) fn fit_from(run: &Run, history: &History, context: &Context) -> Fit {
     let label = if Sampler::ALL.iter().any(|sampler| sampler.name() == run.sampler && !sampler.is_exact()) {
         " (not exact)"
     } else {
         ""
     };
     let mut fit = Fit {
-        estimates: estimates.collect(),
-        problem: run.problem.clone(),
+        estimates: run.summaries.iter().map(estimate_from).collect(),
+        problem: run.problem.as_ref().map(ToString::to_string),
         algorithm: format!("{}{label}", run.sampler),
         ..Fit::default()
     };
@@ -77,6 +105,11 @@ pub(crate) fn fit_from(run: &Run, context: &Context) -> Fit {
             (0..run.names.len()).map(|k| run.thinned_reports(RANK_DRAWS).map(|draw| draw[k]).collect()).collect();
     }
     if context.wants_tables {
+        for Attempt { sampler, problem, .. } in history.attempts.iter().dropping_back(1) {
+            fit.remarks
+                .extend(problem.as_ref().map(|problem| format!("Set aside an attempt with {sampler}: {problem}.")));
+        }
+        fit.remarks.extend(describe_modes(run));
         fit.remarks.push(format!(
             "{CHAINS} chains of {} gave {} draws, {} of them divergent.",
             run.sampler,

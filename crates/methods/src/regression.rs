@@ -26,7 +26,7 @@ const DRAWS_OF_A_SMOOTH: usize = 4000;
 pub fn fit(model: &Regression, priors: &RegressionPriors, sampling: Sampling, context: &Context) -> Result<Fit> {
     let posterior = RegressionPosterior::new(model, priors)?;
     let run = sample(&posterior, &sampling.settings(context))?;
-    let mut fit = fit_from(&run, context);
+    let mut fit = fit_from(&run, &Default::default(), context);
     if context.wants_tables {
         let count = if model.smooths.is_empty() { 100 } else { run.draw_count().min(DRAWS_OF_A_SMOOTH) };
         let values = run.thinned_positions(count).map(|x| posterior.values(x)).collect_vec();

@@ -23,6 +23,11 @@ pub(crate) trait Kernel: Sync {
     fn name(&self) -> &'static str;
 
     fn start<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> Result<Started<'a>, Error>;
+
+    /// The fewest draws that could do, if it knows of a rare region that the diagnostics could overlook.
+    fn least_draws(&self) -> usize {
+        0
+    }
 }
 
 /// New draws for each of a thread's chains, and the evaluations spent.

@@ -36,6 +36,15 @@ pub trait LogDensity: Sync {
         (0..self.dim()).map(|_| rng.random_range(-2.0..2.0)).collect()
     }
 
+    /// Where to climb from, for a model that knows where its modes may lie. Otherwise climbs begin at random.
+    fn mode_starts(&self) -> Vec<Vec<f64>> {
+        Vec::new()
+    }
+
+    /// Visits the name and the draws of each further quantity that is published, such as a point on a curve, given
+    /// the kept coordinates of all draws. The convergence rule holds for these too.
+    fn each_derived(&self, _draws: &[&[f64]], _visit: &mut dyn FnMut(String, &[f64])) {}
+
     /// How many leading coordinates of each draw are kept beside the reported parameters.
     fn kept(&self) -> usize {
         self.dim()

@@ -63,7 +63,7 @@ pub(crate) struct Point {
     pub gradient: Vec<f64>,
     /// Whether `gradient` is the log-density's, and not the expansion's.
     is_exact: bool,
-    log_density: f64,
+    pub log_density: f64,
 }
 
 impl Point {
@@ -176,6 +176,12 @@ impl Kernel for Hmc {
 }
 
 impl HmcChain<'_> {
+    /// Puts the chain at the whitened point `z`.
+    pub fn move_to(&mut self, z: &[f64]) {
+        self.here.z.copy_from_slice(z);
+        self.integrator.update(&mut self.here, None);
+    }
+
     /// Takes a draw. Its `acceptance` is that of the first try, which is what tuning needs.
     pub fn advance(&mut self) -> Step {
         let Self { integrator, cubic, trajectory, here, proposal, way_back, rng } = self;
@@ -203,7 +209,15 @@ impl HmcChain<'_> {
             }
         }
         let (evaluations, divergent) = (integrator.evaluations, found.is_none());
-        Step { log_density: here.log_density, energy: here.energy(), acceptance, step_size, evaluations, divergent }
+        Step {
+            log_density: here.log_density,
+            energy: here.energy(),
+            acceptance,
+            step_size,
+            evaluations,
+            divergent,
+            mode: 0,
+        }
     }
 }
 

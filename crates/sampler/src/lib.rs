@@ -3,30 +3,36 @@
 //! There are three layers:
 //!
 //! - a model is a [`LogDensity`], or a [`DualDensity`] that [`AutoDiff`] differentiates;
-//! - a transition (`hmc`, `nuts`, `mixture`) moves one chain by one draw;
+//! - a transition (`hmc`, `jumps`, `nuts`, `mixture`) moves one chain by one draw;
 //! - [`sample`] tunes a transition and runs four chains until the convergence rule in [`Settings`]
 //!   holds, or reports why it does not.
 //!
 //! No algorithm reads the clock, and the number of threads changes no draw.
 
 mod chains;
+mod convergence;
 mod cubic;
 mod density;
 pub mod diagnostics;
+mod history;
 mod hmc;
+mod jumps;
 mod mixture;
 mod nuts;
 pub mod optimize;
 mod run;
 mod sample;
 mod settings;
+mod stopping;
 mod warmup;
 mod whitening;
 
+pub use convergence::Problem;
 pub use density::{AutoDiff, DualDensity, LogDensity};
-pub use mixture::{Mixture, WeightedDraw};
+pub use history::{Attempt, History};
+pub use mixture::{ImportanceSample, Mixture, WeightedDraw};
 pub use run::{Draws, Run, Step};
-pub use sample::{sample, sample_around, try_around};
+pub use sample::sample;
 pub use settings::{CHAINS, MAX_DIVERGENT_SHARE, MAX_RHAT, MIN_ESS, Sampler, Settings};
 pub use whitening::Whitening;
 

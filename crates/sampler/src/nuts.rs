@@ -11,7 +11,6 @@ use crate::{
     Error, LogDensity, Random, Sampler, Step, Whitening,
     chains::{Kernel, Started, Transition},
     density::{is_usable, usable_start},
-    hmc::Hmc,
     standard_normal,
     whitening::Whitened,
 };
@@ -20,8 +19,10 @@ use crate::{
 pub(crate) struct Nuts<'a> {
     pub sampler: Sampler,
     pub target_acceptance: f64,
-    /// A whitening and starting points to build on.
-    pub warm: Option<&'a Hmc>,
+    /// A whitening to build on.
+    pub whitening: Option<&'a Whitening>,
+    /// Where the chains start, in turn. They start at random if there are none.
+    pub starts: &'a [Vec<f64>],
 }
 
 /// A log-density as nuts-rs wants it.
@@ -92,7 +93,7 @@ impl Kernel for Nuts<'_> {
                 let mut settings = DiagNutsSettings::default();
                 settings.adapt_options.step_size_settings.target_accept = self.target_acceptance;
                 settings.walnuts = (sampler == Sampler::Walnuts).then(WalnutsOptions::default);
-                if self.warm.is_some() {
+                if self.whitening.is_some() {
                     settings.num_tune /= 2;
                 }
                 self.warm_up(settings, density, chain, rng)
@@ -109,12 +110,13 @@ impl Nuts<'_> {
         index: usize,
         mut rng: Random,
     ) -> Result<Started<'a>, Error> {
-        let (mut target, mut start) = match self.warm {
-            Some(hmc) => (
-                Target::Whitened(Whitened::new(density, &hmc.whitening)),
-                hmc.whitening.whiten(&hmc.starts[index]).data.into(),
-            ),
-            None => (Target::Plain(density), usable_start(density, &mut rng)?),
+        let start =
+            self.starts.iter().cycle().nth(index).cloned().map_or_else(|| usable_start(density, &mut rng), Ok)?;
+        let (mut target, mut start) = match self.whitening {
+            Some(whitening) => {
+                (Target::Whitened(Whitened::new(density, whitening)), whitening.whiten(&start).data.into())
+            }
+            None => (Target::Plain(density), start),
         };
         // nuts-rs takes its first metric from the gradient, and refuses a component that is zero.
         let mut gradient = start.clone();
@@ -128,7 +130,7 @@ impl Nuts<'_> {
         for _ in 0..settings.hint_num_tune() {
             evaluations += chain.draw().map_err(stopped)?.1.num_gradients;
         }
-        Ok((Box::new(NutsChain { chain, whitening: self.warm.map(|hmc| &hmc.whitening) }), evaluations))
+        Ok((Box::new(NutsChain { chain, whitening: self.whitening }), evaluations))
     }
 }
 

@@ -24,6 +24,14 @@ impl Mode {
     }
 }
 
+/// Each mode's share of the mass, by Laplace's estimate.
+pub fn shares(modes: &[Mode]) -> impl Iterator<Item = f64> + use<> {
+    let log_masses: Vec<f64> = modes.iter().map(Mode::log_mass).collect();
+    let largest = log_masses.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let total: f64 = log_masses.iter().map(|own| (own - largest).exp()).sum();
+    log_masses.into_iter().map(move |own| (own - largest).exp() / total)
+}
+
 /// When a climb ends.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

@@ -1,17 +1,18 @@
-//! Chooses and tunes a sampler, and takes smaller steps when it diverges.
+//! Chooses and tunes a sampler, and decides what to try when an attempt fails.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rand::{Rng, SeedableRng};
 
 use crate::{
-    CHAINS, Error, LogDensity, Random, Run, Sampler, Settings, Whitening,
+    CHAINS, Error, History, LogDensity, Problem, Random, Run, Sampler, Settings, Whitening,
     chains::Kernel,
     density::usable_start,
     hmc::{Hmc, MAX_STEPS},
+    jumps::{Jumps, Part, Partition},
     nuts::Nuts,
-    optimize::find_modes,
-    run::run_until_converged,
+    optimize::{Mode, find_modes, shares},
+    stopping::run_until_converged,
     warmup,
 };
 
@@ -23,59 +24,125 @@ const FAR_APART: f64 = 1.3;
 const NUTS_ACCEPTANCE: [f64; 3] = [0.8, 0.95, 0.99];
 /// The factor on HMC's tuned step in successive runs.
 const HMC_STEP_FACTORS: [f64; 2] = [1.0, 0.3];
+/// A search that finds more modes than this has probably not found them all.
+const MOST_MODES: usize = 16;
+/// A sampler that cannot jump gets a chain in each mode with this share of the mass, so that R-hat shows it.
+const NOTICEABLE_SHARE: f64 = 0.001;
 
 /// Draws from `density` until the convergence rule holds or a cap is reached.
 pub fn sample(density: &dyn LogDensity, settings: &Settings) -> Result<Run, Error> {
-    Attempts::new(density, settings).sample(None)
+    History::default().sample(density, settings)
 }
 
-/// As [`sample`], for a posterior whose only mode and its curvature are known.
-pub fn sample_around(density: &dyn LogDensity, normal: &Whitening, settings: &Settings) -> Result<Run, Error> {
-    Attempts::new(density, settings).sample(Some(normal))
+impl History {
+    /// As [`sample`], after any earlier attempts at the same parameters.
+    pub fn sample(&mut self, density: &dyn LogDensity, settings: &Settings) -> Result<Run, Error> {
+        Attempts::new(density, settings, self).sample()
+    }
+
+    /// The same, for a posterior whose only mode and its curvature are known.
+    pub fn sample_around(
+        &mut self,
+        density: &dyn LogDensity,
+        normal: &Whitening,
+        settings: &Settings,
+    ) -> Result<Run, Error> {
+        Attempts::new(density, settings, self).around(std::slice::from_ref(normal))
+    }
+
+    /// The same, for a caller with another density to turn to. [`Sampler::Auto`] then gives up where it keeps
+    /// diverging or would turn to NUTS.
+    pub fn try_around(
+        &mut self,
+        density: &dyn LogDensity,
+        normal: &Whitening,
+        settings: &Settings,
+    ) -> Result<Run, Error> {
+        Attempts { persists: false, ..Attempts::new(density, settings, self) }.around(std::slice::from_ref(normal))
+    }
 }
 
-/// As [`sample_around`], for a caller with another density to turn to. [`Sampler::Auto`] then gives
-/// up where it would take smaller steps or turn to NUTS.
-pub fn try_around(density: &dyn LogDensity, normal: &Whitening, settings: &Settings) -> Result<Run, Error> {
-    Attempts { persists: false, ..Attempts::new(density, settings) }.sample(Some(normal))
-}
-
-/// Successive runs on one density, and what they have cost.
+/// Successive runs on one density.
 struct Attempts<'a> {
     density: &'a dyn LogDensity,
     settings: Settings,
     rng: Random,
-    evaluations: u64,
+    history: &'a mut History,
     persists: bool,
 }
 
 impl<'a> Attempts<'a> {
-    fn new(density: &'a dyn LogDensity, settings: &Settings) -> Self {
-        Self { density, settings: *settings, rng: Random::seed_from_u64(settings.seed), evaluations: 0, persists: true }
+    fn new(density: &'a dyn LogDensity, settings: &Settings, history: &'a mut History) -> Self {
+        Self { density, settings: *settings, rng: Random::seed_from_u64(settings.seed), history, persists: true }
     }
 
-    fn sample(mut self, normal: Option<&Whitening>) -> Result<Run, Error> {
-        let sampler = self.settings.sampler;
-        match sampler {
-            Sampler::Auto if self.density.dim() > MAX_DENSE_DIM => return self.nuts(Sampler::Nuts, None, 0),
-            Sampler::WhitenedHmc | Sampler::WhitenedNuts if self.density.dim() > MAX_DENSE_DIM => {
-                return Err(Error::Stopped(format!("whitening takes at most {MAX_DENSE_DIM} dimensions; use nuts")));
-            }
-            Sampler::Auto | Sampler::WhitenedHmc | Sampler::WhitenedNuts => {}
-            _ => return self.nuts(sampler, None, 0),
+    fn whitens(&self) -> bool {
+        matches!(self.settings.sampler, Sampler::Auto | Sampler::WhitenedHmc | Sampler::WhitenedNuts)
+    }
+
+    fn sample(mut self) -> Result<Run, Error> {
+        let (sampler, mut starts) = (self.settings.sampler, self.density.mode_starts());
+        if self.density.dim() > MAX_DENSE_DIM {
+            return match sampler {
+                Sampler::WhitenedHmc | Sampler::WhitenedNuts => {
+                    Err(Error::Stopped(format!("whitening takes at most {MAX_DENSE_DIM} dimensions; use nuts")))
+                }
+                Sampler::Auto => self.nuts(Sampler::Nuts, None, &starts, 0),
+                _ => self.nuts(sampler, None, &starts, 0),
+            };
+        } else if starts.is_empty() && !self.whitens() {
+            return self.nuts(sampler, None, &[], 0);
         }
-        let normals = match normal {
-            Some(normal) => vec![normal.clone()],
-            None => self.counting(|density, rng| {
-                let starts = (0..CHAINS).map(|_| usable_start(density, rng)).collect::<Result<Vec<_>, _>>()?;
-                // Each mode gets a chain, so that R-hat shows whether they mix.
-                Ok(find_modes(density, &starts)?.into_iter().map(|mode| mode.normal).collect())
-            })?,
+        let modes = self.counting(self.density, |density, rng| {
+            if starts.is_empty() {
+                starts = (0..CHAINS).map(|_| usable_start(density, rng)).collect::<Result<_, _>>()?;
+            }
+            find_modes(density, &starts)
+        })?;
+        let mut run = self.among(&modes[..modes.len().min(MOST_MODES)])?;
+        if modes.len() > MOST_MODES {
+            run.problem.get_or_insert(Problem::ManyModes { most: MOST_MODES });
+        }
+        Ok(run)
+    }
+
+    fn among(&mut self, modes: &[Mode]) -> Result<Run, Error> {
+        if modes.len() > 1 && matches!(self.settings.sampler, Sampler::Auto | Sampler::WhitenedHmc) {
+            let run = self.jumping(modes)?;
+            if run.is_settled() || self.settings.sampler != Sampler::Auto {
+                return Ok(run);
+            }
+        }
+        let noticeable = modes.iter().zip(shares(modes)).filter(|&(_, share)| share >= NOTICEABLE_SHARE);
+        self.around(&noticeable.map(|(mode, _)| mode.normal.clone()).collect::<Vec<_>>())
+    }
+
+    fn jumping(&mut self, modes: &[Mode]) -> Result<Run, Error> {
+        let partition = &Partition::new(modes)?;
+        let tuned = |mode: usize| {
+            let part = Part { density: self.density, partition, mode };
+            let hmc = self.counting(&part, |part, rng| {
+                let mut hmc = warmup::start_around(part, std::slice::from_ref(&modes[mode].normal), rng);
+                warmup::tune(part, &mut hmc, rng);
+                hmc
+            });
+            (part, hmc)
         };
-        let mut hmc = self.counting(|density, rng| warmup::start_around(density, &normals, rng));
-        let ess = self.settings.target_ess();
-        if sampler == Sampler::Auto
-            && let Some(cubic) = self.counting(|density, rng| warmup::try_cubic(density, &hmc, ess, rng))
+        let mut jumps = Jumps::new(partition, (0..modes.len()).map(tuned).collect());
+        self.while_diverging(&HMC_STEP_FACTORS, |attempts, factor, _| {
+            jumps.shrink_steps(factor);
+            attempts.run(&jumps, Some(attempts.settings.max_draws()))
+        })
+    }
+
+    /// Starts a chain at each of `normals`, the first of which is the heaviest mode.
+    fn around(&mut self, normals: &[Whitening]) -> Result<Run, Error> {
+        let (sampler, ess) = (self.settings.sampler, self.settings.target_ess());
+        let mut hmc = self.counting(self.density, |density, rng| warmup::start_around(density, normals, rng));
+        if !self.whitens() {
+            return self.nuts(sampler, None, &hmc.starts, 0);
+        } else if sampler == Sampler::Auto
+            && let Some(cubic) = self.counting(self.density, |density, rng| warmup::try_cubic(density, &hmc, ess, rng))
         {
             // Exact gradients take over if the expansion needs many draws.
             let run = self.run(&cubic, Some(4 * ess + 2000))?;
@@ -83,22 +150,22 @@ impl<'a> Attempts<'a> {
                 return Ok(run);
             }
         }
-        self.counting(|density, rng| warmup::tune(density, &mut hmc, rng));
+        self.counting(self.density, |density, rng| warmup::tune(density, &mut hmc, rng));
         match sampler {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
-            Sampler::Auto if !self.persists => self.run(&hmc, Some(self.settings.max_draws())),
+            Sampler::Auto if !self.persists => self.hmc(hmc, true),
             Sampler::Auto if hmc.trajectory.steps() < MAX_STEPS / 4.0 => {
                 let run = self.hmc(hmc.clone(), true)?;
                 if run.is_settled() || normals.len() > 1 && run.max_rhat() > FAR_APART {
                     Ok(run)
                 } else if run.max_rhat() > FAR_APART {
                     // The mode was no guide, as in the neck of a funnel.
-                    self.nuts(Sampler::Nuts, None, 1)
+                    self.nuts(Sampler::Nuts, None, &[], 1)
                 } else {
-                    self.nuts(Sampler::WhitenedNuts, Some(&hmc), 1)
+                    self.nuts(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 1)
                 }
             }
-            _ => self.nuts(Sampler::WhitenedNuts, Some(&hmc), 0),
+            _ => self.nuts(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 0),
         }
     }
 
@@ -110,9 +177,16 @@ impl<'a> Attempts<'a> {
         })
     }
 
-    fn nuts(&mut self, sampler: Sampler, warm: Option<&Hmc>, caution: usize) -> Result<Run, Error> {
+    fn nuts(
+        &mut self,
+        sampler: Sampler,
+        whitening: Option<&Whitening>,
+        starts: &[Vec<f64>],
+        caution: usize,
+    ) -> Result<Run, Error> {
         self.while_diverging(&NUTS_ACCEPTANCE[caution..], |attempts, target_acceptance, is_last| {
-            attempts.run(&Nuts { sampler, target_acceptance, warm }, (!is_last).then(|| attempts.settings.max_draws()))
+            let kernel = Nuts { sampler, target_acceptance, whitening, starts };
+            attempts.run(&kernel, (!is_last).then(|| attempts.settings.max_draws()))
         })
     }
 
@@ -122,12 +196,12 @@ impl<'a> Attempts<'a> {
         levels: &[f64],
         mut attempt: impl FnMut(&mut Self, f64, bool) -> Result<Run, Error>,
     ) -> Result<Run, Error> {
-        let may_retry =
-            self.settings.sampler == Sampler::Auto || self.settings.retry && self.settings.sampler.is_exact();
-        let last = if may_retry { levels.len() - 1 } else { 0 };
+        let is_auto = self.settings.sampler == Sampler::Auto;
+        let last =
+            if is_auto || self.settings.retry && self.settings.sampler.is_exact() { levels.len() - 1 } else { 0 };
         for &level in &levels[..last] {
             let run = attempt(self, level, false)?;
-            if run.is_settled() || !run.diverges() {
+            if run.is_settled() || !run.diverges() || is_auto && !self.persists && run.keeps_diverging() {
                 return Ok(run);
             }
         }
@@ -136,17 +210,14 @@ impl<'a> Attempts<'a> {
 
     fn run(&mut self, kernel: &dyn Kernel, patience: Option<usize>) -> Result<Run, Error> {
         let settings = Settings { seed: self.rng.next_u64(), ..self.settings };
-        let mut run = run_until_converged(self.density, kernel, &settings, patience)?;
-        self.evaluations += run.evaluations;
-        run.evaluations = self.evaluations;
-        Ok(run)
+        run_until_converged(self.density, kernel, &settings, patience, self.history)
     }
 
-    /// Does `work` and adds its evaluations to the total.
-    fn counting<T>(&mut self, work: impl FnOnce(&dyn LogDensity, &mut Random) -> T) -> T {
-        let counted = Counted(self.density, AtomicU64::new(0));
+    /// Does `work` and adds its evaluations of `density` to the total.
+    fn counting<T>(&mut self, density: &dyn LogDensity, work: impl FnOnce(&dyn LogDensity, &mut Random) -> T) -> T {
+        let counted = Counted(density, AtomicU64::new(0));
         let result = work(&counted, &mut self.rng);
-        self.evaluations += counted.1.into_inner();
+        self.history.evaluations += counted.1.into_inner();
         result
     }
 }

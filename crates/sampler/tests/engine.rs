@@ -119,7 +119,7 @@ fn a_region_where_the_density_is_nan() {
     );
     assert_moments(&run(&far, Sampler::Auto).unwrap(), |_| (0.0, 1.0));
     let near = product(2, |_, x| if x > 1.0 { (f64::NAN, f64::NAN) } else { normal(x, 0.0, 1.0) }, |_| 0.5);
-    assert!(run(&near, Sampler::Auto).unwrap().problem.unwrap().starts_with("too many divergences"));
+    assert!(run(&near, Sampler::Auto).unwrap().problem.unwrap().to_string().starts_with("too many divergences"));
     let everywhere = product(2, |_, _| (f64::NAN, 0.0), |_| 0.5);
     assert!(exact_samplers().all(|sampler| matches!(run(&everywhere, sampler), Err(Error::NoStart))));
 }
@@ -129,7 +129,7 @@ fn one_chain_stuck_in_another_mode() {
     for sampler in [Sampler::Auto, Sampler::Nuts] {
         let density =
             product(1, |_, x| normal(x, if x > 25.0 { 50.0 } else { 0.0 }, 1.0), |k| if k == 2 { 49.0 } else { 0.5 });
-        assert!(run(&density, sampler).unwrap().problem.unwrap().starts_with("the chains disagree"));
+        assert!(run(&density, sampler).unwrap().problem.unwrap().to_string().starts_with("the chains disagree"));
     }
 }
 

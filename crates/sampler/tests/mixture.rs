@@ -25,8 +25,9 @@ impl DualDensity for SkewedModes {
 fn skewed_modes_get_their_masses_and_their_tails() {
     let (density, mut rng) = (AutoDiff::<_, 2>(SkewedModes), Random::seed_from_u64(1));
     let modes = find_modes(&density, &[vec![0.5, 0.5], vec![7.0, 0.5]]).unwrap();
-    let mixture = Mixture::fit(&density, &modes, &mut rng).unwrap();
-    let run = mixture.sample(&density, &Settings { ess: 20_000, ..Settings::default() }).unwrap();
+    let mut mixture = Mixture::fit(&density, &modes, &mut rng).unwrap();
+    let run =
+        mixture.sample(&density, &Settings { ess: 20_000, ..Settings::default() }, &mut Default::default()).unwrap();
     assert!(run.problem.is_none() && run.draw_count() < 80_000, "{:?} {}", run.problem, run.draw_count());
 
     let summarizer = Summarizer::new(4, run.draw_count() / 4, 0.95);

@@ -10,18 +10,13 @@ use simnuts_models::{
     prior::{PriorTexts, Priors},
 };
 use simnuts_sampler::{
-    LogDensity, MIN_ESS, Mixture,
+    History, ImportanceSample, LogDensity, MIN_ESS, Mixture,
     optimize::{Mode, find_modes, find_more_modes},
 };
 use simnuts_store::require;
 use simnuts_study::{Context, Design, Fit, Generator, Method, Registry};
 
-use crate::bayes::{Sampling, fit_from, predictive_table, side_stream};
-
-/// Weighted draws around each mode, from which the curves and the modes' masses come.
-const DRAWS_PER_MODE: usize = 500;
-/// A mode with less mass than this is not worth the user's attention.
-const NOTICEABLE_MASS: f64 = 0.001;
+use crate::bayes::{NOTICEABLE_MASS, Sampling, fit_from, predictive_table, side_stream};
 
 /// Each of the three sds of the Gaussian terms can have one mode where its term is absent and
 /// another where it is present. The search therefore looks along each of them.
@@ -76,13 +71,17 @@ fn describe_modes(modes: &[Mode], masses: &[f64]) -> Option<String> {
 pub fn fit(data: &Curves, priors: &FanovaPriors, ess: usize, outcome: &str, context: &Context) -> Result<Fit> {
     let (posterior, mut rng) = (FanovaPosterior::new(data, priors), side_stream(context));
     let modes = modes(&posterior)?;
-    let mixture = Mixture::fit(&posterior, &modes, &mut rng)?;
-    let run = mixture.sample(&posterior, &Sampling { ess, ..Sampling::default() }.settings(context))?;
-    let mut fit = fit_from(&run, context);
+    let (mut mixture, mut history) = (Mixture::fit(&posterior, &modes, &mut rng)?, History::default());
+    let run = mixture.sample(&posterior, &Sampling { ess, ..Sampling::default() }.settings(context), &mut history)?;
+    let mut fit = fit_from(&run, &history, context);
     if context.wants_tables {
-        let draws = mixture.importance_sample(&posterior, DRAWS_PER_MODE, &mut rng)?;
-        let mass = |mode: usize| draws.iter().filter(|draw| draw.mode == mode).map(|draw| draw.weight).sum();
-        let masses = (0..modes.len()).map(mass).collect_vec();
+        let ImportanceSample { draws, masses, ess, pareto_k, problem } =
+            mixture.importance_sample(&posterior, NOTICEABLE_MASS, &mut rng)?;
+        fit.problem = fit.problem.or(problem.map(|problem| problem.to_string()));
+        fit.remarks.push(format!(
+            "The curves come from {} weighted draws, with an ESS of {ess:.0} and a Pareto k of {pareto_k:.2}.",
+            draws.len()
+        ));
         fit.remarks.extend(describe_modes(&modes, &masses));
         let conditionals = bands::conditionals(&posterior, &draws, data.times.len(), &mut rng);
         let table = |mode| bands::table(&conditionals, mode, &data.times, context.level).noting("outcome", outcome);

@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 
 use itertools::{Itertools, izip};
 use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
-use simnuts_sampler::{LogDensity, Random, Whitening, diagnostics::mean_and_variance};
+use simnuts_sampler::{LogDensity, Random, Run, Whitening, diagnostics::mean_and_variance};
+use statrs::distribution::{ChiSquared, ContinuousCDF};
 
 /// The rule that takes over where fixed nodes cannot serve.
 const BEYOND_THE_FENCE: Rule = Rule(11, 4, 0);
@@ -16,6 +17,10 @@ const BEYOND_THE_FENCE: Rule = Rule(11, 4, 0);
 const NARROWINGS: [f64; 7] = [1.1, 1.2, 1.3, 1.4, 1.55, 1.7, 1.9];
 /// The error of the log-density at which they count as failing. Few draws go so far out.
 const MAX_ERROR_AT_THE_FENCE: f64 = 0.2;
+/// The most draws at which an error is measured.
+const MOST_CHECKED: usize = 500;
+/// The kurtosis of a quadratic form of four terms, which is what an error is like. Few draws would understate it.
+const LEAST_KURTOSIS: f64 = 6.0;
 
 fn value_and_gradient(density: &dyn LogDensity, x: &[f64]) -> (f64, Vec<f64>) {
     let mut gradient = vec![0.0; x.len()];
@@ -61,11 +66,21 @@ impl<'a> Reference<'a> {
         self.narrowing(x) <= fence && self.posterior.model().is_within_reach(self.mode(), x)
     }
 
-    /// The draws that the posterior itself could yield, and their fine values. Those of the normal
-    /// approximation can be far worse, and an error there does no harm.
-    pub fn plausible(&self, draws: Vec<Vec<f64>>, values: Vec<f64>) -> (Vec<Vec<f64>>, Vec<f64>) {
+    /// The draws at which an error is first measured. A small study has a wide posterior, whose corners take
+    /// more draws to find. They also cost less.
+    fn check_count(&self) -> usize {
+        (16_000 / self.posterior.model().data.ids.len()).clamp(16, 160)
+    }
+
+    /// Draws from the normal approximation, which save sampling with a poor rule, and the fine values at `others`.
+    pub fn guess(&self, others: &[Vec<f64>], are_close: bool, rng: &mut Random) -> (Check, Vec<f64>) {
+        let guesses = (0..self.check_count() / 2).map(|_| self.normal.draw(rng)).collect_vec();
+        let mut values = self.values(&[&guesses, others].concat(), are_close);
+        let at_others = values.split_off(guesses.len());
+        // Such draws can be far worse than any that the posterior yields, and an error there does no harm.
         let floor = self.at_mode.0 - 10.0 - self.normal.dim() as f64;
-        draws.into_iter().zip(values).filter(|&(_, value)| value > floor).unzip()
+        let (draws, fine_values) = guesses.into_iter().zip(values).filter(|&(_, value)| value > floor).unzip();
+        (Check { draws, fine_values }, at_others)
     }
 
     /// The fine log-density at each draw. Nodes are placed afresh for each, unless the draws lie close to the mode.
@@ -166,10 +181,57 @@ impl<'a> Approximation<'a> {
         (0..DRAWS).filter(|_| self.is_beyond(&normal.draw(rng))).count() as f64 / DRAWS as f64
     }
 
-    /// Infinite if a value is not finite, or if there are too few draws to tell.
-    pub fn error(&self, draws: &[Vec<f64>], fine_values: &[f64]) -> f64 {
-        let differences = draws.iter().zip(fine_values).map(|(x, fine)| fine - self.value(x)).collect_vec();
-        if differences.len() < 2 { f64::INFINITY } else { mean_and_variance(&differences).1.sqrt().min(f64::INFINITY) }
+    /// The error, as the draws of `check` show it.
+    pub fn error(&self, check: &Check) -> MeasuredError {
+        let differences = check.draws.iter().zip(&check.fine_values).map(|(x, fine)| fine - self.value(x));
+        MeasuredError::new(&differences.collect_vec())
+    }
+
+    /// The error over the draws of `run`. It looks at more and more of them, until the bounds lie on one side of `limit`.
+    pub fn measure(&self, run: &Run, limit: f64) -> (MeasuredError, Check) {
+        let (mut check, mut count) = (Check::default(), self.reference.check_count());
+        loop {
+            // Twice as many evenly spaced draws lie between the earlier ones.
+            let draws = run.thinned_positions(count).map(<[f64]>::to_vec).collect_vec();
+            check.fine_values.extend(self.reference.values(&draws, self.fence.is_some()));
+            check.draws.extend(draws);
+            let error = self.error(&check);
+            count *= 2;
+            if error.high <= limit || error.low > limit || check.draws.len() + count > MOST_CHECKED {
+                return (error, check);
+            }
+        }
+    }
+}
+
+/// Draws, and the fine log-density at each.
+#[derive(Default)]
+pub(super) struct Check {
+    draws: Vec<Vec<f64>>,
+    fine_values: Vec<f64>,
+}
+
+/// An sd from a few draws, between one-sided 95% confidence bounds.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct MeasuredError {
+    pub low: f64,
+    pub estimate: f64,
+    pub high: f64,
+}
+
+impl MeasuredError {
+    /// Infinite if a value is not finite, or if there are too few to tell.
+    fn new(differences: &[f64]) -> Self {
+        let ((mean, variance), count) = (mean_and_variance(differences), differences.len() as f64);
+        if differences.len() < 2 || !variance.is_finite() {
+            return Self { low: f64::INFINITY, estimate: f64::INFINITY, high: f64::INFINITY };
+        }
+        // A variance is about chi-squared, with fewer degrees of freedom the heavier the tails (Shoemaker, 2003).
+        let kurtosis = differences.iter().map(|own| (own - mean).powi(4)).sum::<f64>() / (count * variance * variance);
+        let freedom = 2.0 * (count - 1.0) / (kurtosis.max(LEAST_KURTOSIS) - 1.0);
+        let chi_squared = ChiSquared::new(freedom).expect("there are at least two draws");
+        let [low, high] = [0.95, 0.05].map(|share| (variance * freedom / chi_squared.inverse_cdf(share)).sqrt());
+        Self { low, estimate: variance.sqrt(), high }
     }
 }
 
@@ -207,5 +269,26 @@ impl LogDensity for Approximation<'_> {
 
     fn cost(&self) -> usize {
         self.usual.density.cost()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use simnuts_sampler::standard_normal;
+
+    use super::*;
+
+    /// An error is about a quadratic form in normal draws. These have five terms, and an sd of 1.
+    #[test]
+    fn the_upper_bound_allows_for_the_noise_of_few_draws() {
+        const TRIALS: usize = 4000;
+        let mut rng = Random::seed_from_u64(1);
+        let mut difference = || (0..5).map(|_| standard_normal(&mut rng).powi(2)).sum::<f64>() / 10_f64.sqrt();
+        for count in [16, 48] {
+            let errors = (0..TRIALS).map(|_| MeasuredError::new(&(0..count).map(|_| difference()).collect_vec()));
+            let missed = errors.filter(|error| error.high < 1.0).count() as f64 / TRIALS as f64;
+            assert!(missed < 0.05 + 4.0 * (0.0475 / TRIALS as f64).sqrt(), "{missed}");
+        }
     }
 }

@@ -1,16 +1,14 @@
 //! Chooses the cheapest form of the hierarchical model that is accurate, and samples it.
 
 use anyhow::Result;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use simnuts_models::feno::hierarchical::{Model, Posterior, Rule};
 use simnuts_sampler::{
-    LogDensity, Random, Run, Sampler, Settings, Whitening,
+    History, LogDensity, Random, Run, Sampler, Settings, Whitening,
     optimize::{Limits, climb, measure_curvature},
-    sample, sample_around, try_around,
 };
 
-use super::approximation::Reference;
+use super::approximation::{MeasuredError, Reference};
 
 /// The largest error, in posterior sds, at which the marginal form counts as accurate.
 const MAX_ERROR: f64 = 0.07;
@@ -39,20 +37,32 @@ pub(super) struct Sampled {
     pub run: Run,
     pub form: &'static str,
     pub explanation: String,
+    /// The upper bound on the quadrature's error.
     error: f64,
 }
 
 impl Sampled {
-    fn marginal(run: Run, rule: Rule, nodes: &str, error: f64) -> Self {
+    fn marginal(run: Run, rule: Rule, nodes: &str, error: MeasuredError) -> Self {
         let explanation = format!(
-            "Took the marginal form, with {rule} {nodes} nodes. Its measured error is {error:.3} posterior sds."
+            "Took the marginal form, with {rule} {nodes} nodes. Its measured error is {:.3} posterior sds, and at most {:.3}.",
+            error.estimate, error.high
         );
-        Self { run, form: "marginal", explanation, error }
+        Self { run, form: "marginal", explanation, error: error.high }
+    }
+
+    /// Why it is not accurate, if it is not.
+    pub fn inaccuracy(&self) -> Option<String> {
+        (self.error > MAX_ERROR && !self.run.is_futile()).then(|| {
+            format!(
+                "the marginal form is not accurate: its error may be {:.2} posterior sds; use the joint form",
+                self.error
+            )
+        })
     }
 }
 
 /// Alternates between placing the nodes and climbing with them fixed.
-fn find_mode(posterior: &mut dyn Posterior) -> Whitening {
+pub(super) fn find_mode(posterior: &mut dyn Posterior) -> Whitening {
     let mut normal = posterior.model().first_guess();
     for _ in 0..25 {
         let start = normal.centre.clone();
@@ -80,45 +90,33 @@ fn refine_mode(posterior: &mut dyn Posterior, found: Whitening) -> Whitening {
     normal
 }
 
-/// The draws at which the error is measured. A small study has a wide posterior, whose corners take
-/// more draws to find. They also cost less.
-fn check_count(posterior: &dyn Posterior) -> usize {
-    (16_000 / posterior.model().data.ids.len()).clamp(16, 160)
-}
-
-fn thinned(run: &Run, count: usize) -> Vec<Vec<f64>> {
-    run.thinned_positions(count).map(<[f64]>::to_vec).collect()
-}
-
 /// The first run with fixed nodes that is accurate and has converged.
 fn sample_fixed(
     posterior: &dyn Posterior,
     mode: &Whitening,
     settings: &Settings,
+    history: &mut History,
     rng: &mut Random,
 ) -> Result<Option<Sampled>> {
-    let (reference, checks) = (Reference::new(posterior, mode), check_count(posterior));
-    // Draws from the normal approximation, and later from the last run, save sampling with a poor rule.
-    let guesses = (0..checks / 2).map(|_| mode.draw(rng)).collect_vec();
-    let mut values = reference.values(&[guesses.clone(), reference.probes()].concat(), true);
-    let probed = values.split_off(guesses.len());
-    let (mut draws, mut fine_values) = reference.plausible(guesses, values);
+    let reference = Reference::new(posterior, mode);
+    let (mut check, probed) = reference.guess(&reference.probes(), true, rng);
     for (rule, most_beyond) in FIXED_RULES {
         let (density, mut normal) = (reference.fixed(rule, &probed), mode.clone());
-        if density.error(&draws, &fine_values) > MAX_ERROR {
+        if density.error(&check).estimate > MAX_ERROR {
             continue;
         }
         measure_curvature(&density, &mut normal);
         if density.share_beyond(&normal, rng) > most_beyond {
             continue;
         }
-        let run = try_around(&density, &normal, settings)?;
-        draws = thinned(&run, checks);
-        fine_values = reference.values(&draws, true);
-        let error = density.error(&draws, &fine_values);
-        if error <= MAX_ERROR {
+        let earlier = history.clone();
+        let run = history.try_around(&density, &normal, settings)?;
+        let error;
+        (error, check) = density.measure(&run, MAX_ERROR);
+        if error.high <= MAX_ERROR {
             return Ok(run.is_settled().then(|| Sampled::marginal(run, rule, "fixed", error)));
         }
+        history.discredit_since(&earlier);
     }
     Ok(None)
 }
@@ -130,22 +128,27 @@ fn sample_moving(
     normal: &Whitening,
     settings: &Settings,
     must_sample: bool,
+    history: &mut History,
     rng: &mut Random,
 ) -> Result<Option<Sampled>> {
-    let (reference, checks) = (Reference::new(posterior, normal), check_count(posterior));
-    let guesses = (0..checks / 2).map(|_| normal.draw(rng)).collect_vec();
-    let (values, mut last) = (reference.values(&guesses, false), None);
-    let (mut draws, mut fine_values) = reference.plausible(guesses, values);
+    let reference = Reference::new(posterior, normal);
+    let (mut check, mut last) = (reference.guess(&[], false, rng).0, None);
     for rule in MOVING_RULES {
         let density = reference.moving(rule);
-        if density.error(&draws, &fine_values) > MAX_ERROR && !(must_sample && Some(&rule) == MOVING_RULES.last()) {
+        if density.error(&check).estimate > MAX_ERROR && !(must_sample && Some(&rule) == MOVING_RULES.last()) {
             continue;
         }
-        let run = if must_sample { sample_around } else { try_around }(&density, normal, settings)?;
-        draws = thinned(&run, checks);
-        fine_values = reference.values(&draws, false);
-        let sampled = last.insert(Sampled::marginal(run, rule, "moving", density.error(&draws, &fine_values)));
-        if sampled.run.is_futile || sampled.error <= MAX_ERROR || !(must_sample || sampled.run.is_settled()) {
+        let earlier = history.clone();
+        let run = if must_sample { History::sample_around } else { History::try_around }(
+            history, &density, normal, settings,
+        )?;
+        let error;
+        (error, check) = density.measure(&run, MAX_ERROR);
+        if error.high > MAX_ERROR {
+            history.discredit_since(&earlier);
+        }
+        let sampled = last.insert(Sampled::marginal(run, rule, "moving", error));
+        if sampled.run.is_futile() || sampled.error <= MAX_ERROR || !(must_sample || sampled.run.is_settled()) {
             break;
         }
     }
@@ -156,34 +159,26 @@ pub(super) fn sample_form(
     posterior: &mut dyn Posterior,
     form: Form,
     settings: &Settings,
+    history: &mut History,
     rng: &mut Random,
 ) -> Result<Sampled> {
     let mode = find_mode(posterior);
     if form != Form::Joint
-        && let Some(sampled) = sample_fixed(posterior, &mode, settings, rng)?
+        && let Some(sampled) = sample_fixed(posterior, &mode, settings, history, rng)?
     {
         return Ok(sampled);
     }
     let normal = refine_mode(posterior, mode);
     let mut explanation = "Took the joint form, which is exact.";
     if form != Form::Joint {
-        match sample_moving(posterior, &normal, settings, form == Form::Marginal, rng)? {
-            Some(sampled) if sampled.run.is_futile => return Ok(sampled),
-            Some(sampled) if sampled.error <= MAX_ERROR && (sampled.run.is_settled() || form == Form::Marginal) => {
-                return Ok(sampled);
-            }
-            Some(mut sampled) if form == Form::Marginal => {
-                let error = sampled.error;
-                sampled.run.problem = Some(format!(
-                    "the marginal form is not accurate: its error is {error:.2} posterior sds; use the joint form"
-                ));
-                return Ok(sampled);
-            }
+        match sample_moving(posterior, &normal, settings, form == Form::Marginal, history, rng)? {
+            Some(sampled) if form == Form::Marginal || sampled.run.is_futile() => return Ok(sampled),
+            Some(sampled) if sampled.error <= MAX_ERROR && sampled.run.is_settled() => return Ok(sampled),
             _ => explanation = "Took the joint form, which is exact, because the marginal form does not serve here.",
         }
     }
     let sampler = if settings.sampler == Sampler::Auto { Sampler::Nuts } else { settings.sampler };
-    let run = sample(&*posterior.joint(&normal), &Settings { sampler, ..*settings })?;
+    let run = history.sample(&*posterior.joint(&normal), &Settings { sampler, ..*settings })?;
     Ok(Sampled { run, form: "joint", explanation: explanation.into(), error: 0.0 })
 }
 

@@ -12,7 +12,7 @@ use simnuts_models::{
     },
     prior::{PriorTexts, Priors},
 };
-use simnuts_sampler::Run;
+use simnuts_sampler::{History, Run};
 use simnuts_store::require;
 use simnuts_study::{Context, Estimate, Fit, Generator, Method};
 
@@ -44,9 +44,11 @@ impl HbOptions {
     /// The fit of the population, with the participants' tables if they are wanted, and what it came from.
     fn fit<'a>(&self, model: Model<'a>, context: &Context) -> Result<(Fit, Run, Box<dyn Posterior + 'a>)> {
         let (mut posterior, settings) = (model.posterior(), self.sampling.settings(context));
-        let Sampled { run, form, explanation, .. } =
-            sample_form(&mut *posterior, self.form, &settings, &mut side_stream(context))?;
-        let mut fit = fit_from(&run, context);
+        let mut history = History::default();
+        let sampled = sample_form(&mut *posterior, self.form, &settings, &mut history, &mut side_stream(context))?;
+        let (inaccuracy, Sampled { run, form, explanation, .. }) = (sampled.inaccuracy(), sampled);
+        let mut fit = fit_from(&run, &history, context);
+        fit.problem = model.data.doubt.clone().or(inaccuracy).or(fit.problem);
         fit.algorithm = format!("{form}, {}", fit.algorithm);
         fit.remarks.insert(0, explanation);
         if context.wants_tables {

@@ -51,6 +51,8 @@ pub struct FenoData {
     pub design: Design,
     /// Each one's true θ, if the data are simulated.
     pub true_theta: Vec<[f64; 3]>,
+    /// Why a posterior from these data cannot be trusted, if screening them has found a reason.
+    pub doubt: Option<String>,
 }
 
 impl FenoData {
@@ -78,7 +80,7 @@ impl FenoData {
             cells.push(own.chunk_by(|a, b| a.flow == b.flow).map(pool).collect_vec());
             within_cells.push(squares);
         }
-        let data = Self { ids, manoeuvres, cells, within_cells, design, true_theta: Vec::new() };
+        let data = Self { ids, manoeuvres, cells, within_cells, design, true_theta: Vec::new(), doubt: None };
         check_flows(data.manoeuvres.iter().flatten().map(Manoeuvre::nominal_flow))?;
         require!(
             data.cells.iter().any(|own| own.len() > 1),

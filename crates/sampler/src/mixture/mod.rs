@@ -5,128 +5,117 @@
 //! at every draw, so their weights come out right.
 
 mod component;
+mod importance;
 mod warp;
 
+pub use importance::{ImportanceSample, WeightedDraw};
 use rand::{RngExt, SeedableRng};
 
-use self::component::Component;
+use self::{component::Component, importance::Pool};
 use crate::{
-    Error, LogDensity, Random, Run, Settings, Step,
+    Error, History, LogDensity, Random, Run, Settings, Step,
     chains::{Kernel, Started, Transition},
     optimize::Mode,
-    run::run_until_converged,
+    stopping::run_until_converged,
 };
 
 /// Draws for each mode in successive rounds of fitting.
 const ROUNDS: [usize; 3] = [150, 200, 300];
+/// No mode is proposed so rarely that an error in its mass could hide it.
+const LEAST_SHARE: f64 = 0.02;
 
-/// How often chains that stick may start again with more components, and the share of each of those.
+/// How often the proposal may be patched, with how many components each time, and the share of each of those.
 const PATCHES: usize = 4;
+const COMPONENTS_IN_A_PATCH: usize = 4;
 const PATCH_SHARE: f64 = 0.06;
 
-/// A draw of an importance sample.
+/// A component, its share of the proposal, and the mode that it serves.
 #[derive(Clone, Debug)]
-pub struct WeightedDraw {
-    /// The coordinates.
-    pub position: Vec<f64>,
-    /// The mode that it belongs to.
-    pub mode: usize,
-    /// The weights of a sample sum to one.
-    pub weight: f64,
+struct Member {
+    share: f64,
+    component: Component,
+    mode: usize,
 }
 
 /// A proposal that covers every mode.
 #[derive(Clone, Debug)]
 pub struct Mixture {
-    /// A share and a component for each mode, and then for each patch.
-    components: Vec<(f64, Component)>,
+    modes: usize,
+    /// One for each mode, and then those of the patches.
+    members: Vec<Member>,
     starts: Vec<Vec<f64>>,
 }
 
 impl Mixture {
     /// Fits the proposal, starting from the normal approximation at each mode.
     pub fn fit(density: &dyn LogDensity, modes: &[Mode], rng: &mut Random) -> Result<Self, Error> {
-        let components = modes.iter().map(|mode| Some((1.0, Component::around(density, &mode.normal)?)));
-        let components = components.collect::<Option<_>>().ok_or(Error::NoPeak)?;
-        let mut mixture = Self { components, starts: Vec::new() };
-        let mut pool = Vec::new();
+        let member = |mode: usize| {
+            Some(Member { share: 1.0, component: Component::around(density, &modes[mode].normal)?, mode })
+        };
+        let members = (0..modes.len()).map(member).collect::<Option<_>>().ok_or(Error::NoPeak)?;
+        let mut mixture = Self { modes: modes.len(), members, starts: Vec::new() };
+        let mut all = Vec::new();
         for count in ROUNDS {
-            pool.extend(mixture.importance_sample(density, count, rng)?);
-            for (mode, (share, component)) in mixture.components.iter_mut().enumerate() {
-                let own: Vec<_> = pool.iter().filter(|draw| draw.mode == mode).collect();
+            all.extend(Pool::new(&mixture, density, count, rng).weighted()?);
+            for Member { share, component, mode } in &mut mixture.members {
+                let own: Vec<_> = all.iter().filter(|draw| draw.mode == *mode).collect();
                 if let Some(refitted) = component.refitted(&own).and_then(|once| once.refitted(&own)) {
                     *component = refitted;
                 }
-                // No mode is proposed so rarely that an error in its mass could hide it.
-                *share = (own.iter().map(|draw| draw.weight).sum::<f64>() / ROUNDS.len() as f64).max(0.02);
+                *share = (own.iter().map(|draw| draw.weight).sum::<f64>() / ROUNDS.len() as f64).max(LEAST_SHARE);
             }
         }
-        mixture.starts = (0..crate::CHAINS).map(|_| choose(&pool, |draw| draw.weight, rng).position.clone()).collect();
+        mixture.starts = (0..crate::CHAINS).map(|_| choose(&all, |draw| draw.weight, rng).position.clone()).collect();
         Ok(mixture)
     }
 
-    /// Draws `per_mode` points around each mode, however light, and weighs them.
-    pub fn importance_sample(
-        &self,
+    /// Runs Metropolis–Hastings chains with this proposal until they converge. Where they stick it is patched, for good.
+    pub fn sample(
+        &mut self,
         density: &dyn LogDensity,
-        per_mode: usize,
-        rng: &mut Random,
-    ) -> Result<Vec<WeightedDraw>, Error> {
-        let mut draws = Vec::new();
-        for (_, component) in &self.components {
-            for position in (0..per_mode).filter_map(|_| component.draw(rng)) {
-                let proposal: f64 = self.components.iter().map(|(_, own)| own.density(&position)).sum();
-                let (mode, log_weight) = (self.nearest(&position), density.value(&position) - proposal.ln());
-                if log_weight.is_finite() {
-                    draws.push(WeightedDraw { position, mode, weight: log_weight });
-                }
-            }
-        }
-        let largest = draws.iter().map(|draw| draw.weight).reduce(f64::max).ok_or(Error::NoStart)?;
-        let total: f64 = draws.iter().map(|draw| (draw.weight - largest).exp()).sum();
-        draws.iter_mut().for_each(|draw| draw.weight = (draw.weight - largest).exp() / total);
-        Ok(draws)
-    }
-
-    /// Runs Metropolis–Hastings chains with this proposal until they converge.
-    pub fn sample(&self, density: &dyn LogDensity, settings: &Settings) -> Result<Run, Error> {
-        let (mut mixture, mut seeds) = (self.clone(), Random::seed_from_u64(settings.seed));
+        settings: &Settings,
+        history: &mut History,
+    ) -> Result<Run, Error> {
+        let mut seeds = Random::seed_from_u64(settings.seed);
         let mut attempt = |mixture: &Self, patience| {
-            run_until_converged(density, mixture, &Settings { seed: seeds.random(), ..*settings }, patience)
+            run_until_converged(density, mixture, &Settings { seed: seeds.random(), ..*settings }, patience, history)
         };
         for patch in 1..=PATCHES {
-            let run = attempt(&mixture, Some((3 + 3 * patch) * settings.target_ess() + 2000))?;
+            let run = attempt(self, Some((3 + 3 * patch) * settings.target_ess() + 2000))?;
             if run.is_settled() {
                 return Ok(run);
             }
-            mixture.patch(&run);
+            let draws = run.thinned_positions(run.draw_count()).zip(run.steps().map(|step| step.log_density));
+            self.patch(&draws.collect::<Vec<_>>());
         }
-        attempt(&mixture, None)
+        attempt(self, None)
     }
 
-    /// Adds components where the proposal was thinnest, as in Raftery and Bao (2010).
-    fn patch(&mut self, run: &Run) {
-        for _ in 0..4 {
-            let draws = run.thinned_positions(run.draw_count()).zip(run.steps());
-            let weighed = draws.map(|(x, step)| (step.log_density - self.log_proposal(x), x));
+    /// Adds components where the proposal is thinnest among points with known log-densities (Raftery and Bao, 2010).
+    fn patch(&mut self, points: &[(&[f64], f64)]) {
+        for _ in 0..COMPONENTS_IN_A_PATCH {
+            let weighed = points.iter().map(|&(x, log_density)| (log_density - self.log_proposal(x), x));
             let Some((_, thinnest)) = weighed.max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
-            self.components.push((PATCH_SHARE, self.components[self.nearest(thinnest)].1.moved_to(thinnest)));
+            let mode = self.mode_of(thinnest);
+            let Member { share, component, .. } = &self.members[mode];
+            self.members.push(Member { share: PATCH_SHARE.min(*share), component: component.moved_to(thinnest), mode });
         }
     }
 
-    fn nearest(&self, x: &[f64]) -> usize {
-        let densities = self.components.iter().map(|(_, component)| component.density(x));
-        densities.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(index, _)| index)
+    /// The mode whose own component is densest at `x`. Patches do not move the borders between modes.
+    fn mode_of(&self, x: &[f64]) -> usize {
+        let densities = self.members[..self.modes].iter().map(|member| member.component.density(x));
+        densities.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(mode, _)| mode)
     }
 
     fn log_proposal(&self, x: &[f64]) -> f64 {
-        self.components.iter().map(|(share, component)| share * component.density(x)).sum::<f64>().ln()
+        self.members.iter().map(|member| member.share * member.component.density(x)).sum::<f64>().ln()
     }
 
     fn propose(&self, rng: &mut Random) -> Vec<f64> {
         // Drawing again, component and all, only scales the proposal's density.
         loop {
-            if let Some(x) = choose(&self.components, |component| component.0, rng).1.draw(rng) {
+            if let Some(x) = choose(&self.members, |member| member.share, rng).component.draw(rng) {
                 return x;
             }
         }
@@ -144,7 +133,8 @@ impl Kernel for Mixture {
 
     fn start<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> Result<Started<'a>, Error> {
         let here = self.starts[chain].clone();
-        Ok((Box::new(MixtureChain { mixture: self, density, log_density: density.value(&here), here, rng }), 1))
+        let (log_density, log_proposal) = (density.value(&here), self.log_proposal(&here));
+        Ok((Box::new(MixtureChain { mixture: self, density, log_density, log_proposal, here, rng }), 1))
     }
 }
 
@@ -153,21 +143,21 @@ struct MixtureChain<'a> {
     density: &'a dyn LogDensity,
     here: Vec<f64>,
     log_density: f64,
+    log_proposal: f64,
     rng: Random,
 }
 
 impl Transition for MixtureChain<'_> {
     fn step(&mut self, position: &mut [f64]) -> Result<Step, Error> {
         let there = self.mixture.propose(&mut self.rng);
-        let asymmetry = self.mixture.log_proposal(&there) - self.mixture.log_proposal(&self.here);
-        let log_density = self.density.value(&there);
-        let log_ratio = log_density - self.log_density - asymmetry;
+        let (log_density, log_proposal) = (self.density.value(&there), self.mixture.log_proposal(&there));
+        let log_ratio = log_density - self.log_density - (log_proposal - self.log_proposal);
         let acceptance = if log_ratio.is_finite() { log_ratio.exp().min(1.0) } else { 0.0 };
         if self.rng.random::<f64>() < acceptance {
-            (self.here, self.log_density) = (there, log_density);
+            (self.here, self.log_density, self.log_proposal) = (there, log_density, log_proposal);
         }
         position.copy_from_slice(&self.here);
         let (energy, step_size) = (f64::NAN, f64::NAN);
-        Ok(Step { log_density: self.log_density, energy, acceptance, step_size, evaluations: 1, divergent: false })
+        Ok(Step { log_density: self.log_density, energy, acceptance, step_size, evaluations: 1, ..Step::default() })
     }
 }
