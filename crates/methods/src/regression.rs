@@ -2,38 +2,33 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use nalgebra::DMatrix;
 use serde::{Deserialize, Serialize};
 use simnuts_models::{
     formula::{Formula, Input, Transform},
     prior::{PriorTexts, Priors},
-    regression::{Family, Regression, RegressionCalibration, RegressionPosterior, RegressionPriors, Values},
+    regression::{Family, Regression, RegressionCalibration, RegressionPosterior, RegressionPriors},
     trial::{Trial, TrialData},
 };
-use simnuts_sampler::{
-    diagnostics::{mean_and_variance, quantile},
-    sample,
-};
+use simnuts_sampler::{History, Run};
 use simnuts_store::{Column, Frame, did_you_mean, require};
-use simnuts_study::{Context, Design, Estimate, Fit, Generator, Method, Registry};
+use simnuts_study::{Context, Design, Fit, Generator, Method, Registry};
 
-use crate::bayes::{Sampling, estimate_columns, fit_from, predictive_table, side_stream};
+use crate::bayes::{Sampling, estimate_columns, estimate_from, fit_from, predictive_table, side_stream};
 
-const POINTS_ON_A_SMOOTH: usize = 100;
-const DRAWS_OF_A_SMOOTH: usize = 4000;
+/// The draws at which the predictor is checked for separation.
+const DRAWS_CHECKED: usize = 100;
 
 /// Fits a regression.
 pub fn fit(model: &Regression, priors: &RegressionPriors, sampling: Sampling, context: &Context) -> Result<Fit> {
-    let posterior = RegressionPosterior::new(model, priors)?;
-    let run = sample(&posterior, &sampling.settings(context))?;
-    let mut fit = fit_from(&run, &Default::default(), context);
+    let (posterior, mut history) = (RegressionPosterior::new(model, priors)?, History::default());
+    let run = history.sample(&posterior, &sampling.settings(context))?;
+    let mut fit = fit_from(&run, &history, context);
     if context.wants_tables {
-        let count = if model.smooths.is_empty() { 100 } else { run.draw_count().min(DRAWS_OF_A_SMOOTH) };
-        let values = run.thinned_positions(count).map(|x| posterior.values(x)).collect_vec();
         fit.remarks.insert(0, priors.describe(model));
-        fit.remarks.extend(separation(model, &values));
+        let values = run.thinned_positions(DRAWS_CHECKED).map(|x| posterior.values(x)).collect_vec();
+        fit.remarks.extend(model.separation(&values));
         if !model.smooths.is_empty() {
-            fit.tables.push(("smooths", smooths(model, &values, context.level)?));
+            fit.tables.push(("smooths", smooths(model, &run)));
         }
         let mut rng = side_stream(context);
         let replicate = |x: &[f64], _: &[f64]| model.simulate(&posterior.values(x), &mut rng);
@@ -42,58 +37,18 @@ pub fn fit(model: &Regression, priors: &RegressionPriors, sampling: Sampling, co
     Ok(fit)
 }
 
-/// A remark if a column, or the whole predictor, puts the outcomes in perfect order.
-fn separation(model: &Regression, draws: &[Values]) -> Option<String> {
-    let orders = |x: &dyn Fn(usize) -> f64| {
-        let mut ranges = vec![None::<(f64, f64)>; model.levels.len()];
-        for (row, &level) in model.outcome.iter().enumerate() {
-            let range = ranges[level as usize].get_or_insert((x(row), x(row)));
-            *range = (range.0.min(x(row)), range.1.max(x(row)));
-        }
-        let pairs = || ranges.iter().flatten().tuple_windows();
-        pairs().all(|(low, high)| low.1 <= high.0) || pairs().all(|(low, high)| low.0 >= high.1)
-    };
-    if !model.family.is_discrete() || model.design.width() == 1 {
-        return None;
-    }
-    let columns = (1..model.design.width()).filter(|&k| orders(&|row| model.design.matrix[(row, k)]));
-    let mut culprits = columns.map(|k| format!("`{}`", model.design.names[k])).join(", ");
-    if culprits.is_empty() {
-        draws.iter().take(100).map(|values| model.predictor(values)).find(|eta| orders(&|row| eta[row]))?;
-        culprits = "the predictors together".into();
-    }
-    Some(format!(
-        "There is separation by {culprits}: the data bound the effect on one side only, so its size depends on the prior."
-    ))
-}
-
-fn smooths(model: &Regression, draws: &[Values], level: f64) -> Result<Frame> {
-    let mut table = Frame::default();
-    for (index, smooth) in model.smooths.iter().enumerate() {
-        let (low, high) = smooth.range;
-        let grid = (0..POINTS_ON_A_SMOOTH)
-            .map(|k| low + (high - low) * k as f64 / (POINTS_ON_A_SMOOTH - 1) as f64)
-            .collect_vec();
-        let coefficients =
-            DMatrix::from_columns(&draws.iter().map(|values| model.smooth_coefficients(values, index)).collect_vec());
-        let mut curves = (smooth.basis_at(&grid) * coefficients).transpose();
-        let summarize = |values: &mut [f64]| {
-            values.sort_unstable_by(f64::total_cmp);
-            let ((mean, variance), tail) = (mean_and_variance(values), (1.0 - level) / 2.0);
-            Estimate {
-                std_error: variance.sqrt(),
-                conf_low: quantile(values, tail),
-                conf_high: quantile(values, 1.0 - tail),
-                ..Estimate::point(mean)
-            }
-        };
-        let estimates = curves.as_mut_slice().chunks_mut(draws.len()).map(summarize).collect_vec();
-        let rows = Frame::default()
-            .with("smooth", Column::texts(grid.iter().map(|_| &smooth.name)))
-            .with("x", Column::Float(grid));
-        table.append(rows.beside(estimate_columns(&estimates)))?;
-    }
-    Ok(table.noting("outcome", &model.name))
+fn smooths(model: &Regression, run: &Run) -> Frame {
+    let points =
+        model.smooths.iter().flat_map(|smooth| smooth.grid().into_iter().map(|x| (&smooth.name, x))).collect_vec();
+    let estimates = run.derived.iter().map(|(_, summary)| estimate_from(summary)).collect_vec();
+    Frame::default()
+        .noting("outcome", &model.name)
+        .with("smooth", Column::texts(points.iter().map(|point| point.0)))
+        .with("x", Column::floats(points.iter().map(|point| point.1)))
+        .beside(estimate_columns(&estimates))
+        .with("rhat", Column::floats(estimates.iter().map(|own| own.rhat)))
+        .with("ess_bulk", Column::floats(estimates.iter().map(|own| own.ess_bulk)))
+        .with("ess_tail", Column::floats(estimates.iter().map(|own| own.ess_tail)))
 }
 
 /// The options of a regression in a simulated trial.

@@ -6,95 +6,86 @@ use nalgebra::{DMatrix, DVector};
 use simnuts_store::{bad_input, require};
 
 use crate::{
-    formula::{Formula, Term},
+    formula::Formula,
+    products::{Centred, Centring, Combination, Part, Product, part_value, products},
     variable::Variable,
 };
 
-const MAX_COLUMNS: usize = 500;
 const MAX_ENTRIES: usize = 200_000_000;
 /// A column with less than this share of its variance to itself is collinear.
 const COLLINEAR: f64 = 1e-8;
-
-/// For each input in a term, the level that a column indicates, or `None` for a number.
-type Recipe = Vec<(usize, Option<usize>)>;
+/// The variance inflation factor from which a column is usually called nearly collinear.
+const USUAL_INFLATION: f64 = 10.0;
 
 /// The columns of a linear predictor: the intercept, then the terms with mean 0 and sd 1.
+///
+/// An interaction's column is built from centred covariates, so the matrix is the same whatever
+/// their origin and unit. [`Design::unscale`] gives the coefficients of the plain products.
 #[derive(Clone, Debug)]
 pub struct Design {
     /// The name of each column, starting with `intercept`.
     pub names: Vec<String>,
     /// A row for each unit.
     pub matrix: DMatrix<f64>,
-    /// The columns' original means; 0 for the intercept.
+    /// The columns' means before they were standardised; 0 for the intercept.
     pub means: Vec<f64>,
-    /// Their original sds; 1 for the intercept.
+    /// Their sds; 1 for the intercept.
     pub sds: Vec<f64>,
+    /// The factor on each column's default prior; see [`prior_widenings`].
+    pub widenings: Vec<f64>,
     /// The inputs, by name.
     pub variables: Vec<(String, Variable)>,
-    recipes: Vec<Recipe>,
+    products: Vec<Product>,
+    centres: Vec<Vec<f64>>,
+    /// For each plain column, its weight in the later columns that were centred.
+    shares: Vec<Combination>,
 }
 
-/// As in R, a category loses its reference level only if the term without it is in the model too.
-fn recipes(term: &Term, formula: &Formula, variables: &[(String, Variable)]) -> Result<Vec<Recipe>> {
-    let choices = |&input: &usize| match &variables[input].1 {
-        Variable::Number(_) => vec![(input, None)],
-        Variable::Category { levels, .. } => {
-            let rest: Term = term.iter().copied().filter(|&other| other != input).collect();
-            let first = usize::from(rest.is_empty() || formula.terms.contains(&rest));
-            (first..levels.len()).map(|level| (input, Some(level))).collect()
-        }
-    };
-    let choices = term.iter().map(choices).collect_vec();
-    let count: f64 = choices.iter().map(|choices| choices.len() as f64).product();
-    let name = term.iter().map(|&input| &variables[input].0).join(":");
-    require!(count > 0.0, "the covariate `{name}` is constant");
-    require!(count <= MAX_COLUMNS as f64, "`{name}` has {count} levels, and the limit is {MAX_COLUMNS} coefficients");
-    Ok(choices.into_iter().multi_cartesian_product().collect())
-}
-
-fn entry(recipe: &Recipe, value: impl Fn(usize) -> f64) -> f64 {
-    recipe
-        .iter()
-        .map(|&(input, level)| level.map_or(value(input), |level| f64::from(value(input) == level as f64)))
-        .product()
+fn entry(product: &Product, centres: &[f64], value: impl Fn(usize) -> f64) -> f64 {
+    product.iter().zip(centres).map(|(&part, centre)| part_value(part, value(part.0)) - centre).product()
 }
 
 impl Design {
     /// Builds the terms of `formula` from complete `variables`, one for each of its inputs.
     pub fn new(formula: &Formula, variables: Vec<Variable>, rows: usize) -> Result<Self> {
         let variables = formula.inputs.iter().map(|input| input.name()).zip(variables).collect_vec();
-        let mut all = vec![Recipe::new()];
-        for term in &formula.terms {
-            all.extend(recipes(term, formula, &variables)?);
-            require!(all.len() <= MAX_COLUMNS + 1, "the model has more coefficients than the limit of {MAX_COLUMNS}");
-        }
-        require!(rows > all.len(), "there are {rows} complete cases, too few for {} coefficients", all.len());
-        require!(rows * all.len() <= MAX_ENTRIES, "rows times coefficients exceeds the limit of {MAX_ENTRIES}");
-        let label = |&(input, level): &(usize, Option<usize>)| match (&variables[input], level) {
+        let products = products(formula, &variables)?;
+        let width = products.len();
+        require!(rows > width, "there are {rows} complete cases, too few for {width} coefficients");
+        require!(rows * width <= MAX_ENTRIES, "rows times coefficients exceeds the limit of {MAX_ENTRIES}");
+        let label = |&(input, level): &Part| match (&variables[input], level) {
             ((name, Variable::Category { levels, .. }), Some(level)) => format!("{name}[{}]", levels[level]),
             ((name, _), _) => name.clone(),
         };
-        let names = all
+        let names = products
             .iter()
-            .map(|recipe| if recipe.is_empty() { "intercept".into() } else { recipe.iter().map(label).join(":") })
+            .map(|product| if product.is_empty() { "intercept".into() } else { product.iter().map(label).join(":") })
             .collect_vec();
         if let Some(name) = names.iter().duplicates().next() {
             bad_input!("two coefficients would be called `{name}`; name each covariate once, or rename the column");
         }
-        let mut matrix =
-            DMatrix::from_fn(rows, all.len(), |row, k| entry(&all[k], |input| variables[input].1.value(row)));
-        let (mut means, mut sds) = (vec![0.0], vec![1.0]);
-        for (mut column, name) in matrix.column_iter_mut().zip(&names).skip(1) {
+
+        let mut centring = Centring::new(&products, &variables, rows);
+        let (mut matrix, mut shares) = (DMatrix::from_element(rows, width, 1.0), vec![Combination::new(); width]);
+        let (mut means, mut sds, mut all_centres) = (vec![0.0], vec![1.0], vec![Vec::new()]);
+        for (k, mut column) in matrix.column_iter_mut().enumerate().skip(1) {
+            let Centred { centres, added } = centring.centre(&products[k]);
+            for (row, cell) in column.iter_mut().enumerate() {
+                *cell = entry(&products[k], &centres, |input| variables[input].1.value(row));
+            }
             let mean = column.mean();
             column.add_scalar_mut(-mean);
             let sd = column.norm() / (rows as f64 - 1.0).sqrt();
-            require!(sd > 1e-11 * mean.abs(), "the covariate `{name}` is constant");
+            require!(sd.is_finite(), "the values of `{}` are too large", names[k]);
+            require!(sd > 1e-11 * mean.abs(), "the covariate `{}` is constant", names[k]);
             column /= sd;
+            added.into_iter().chain([(0, -mean)]).for_each(|(plain, weight)| shares[plain].push((k, weight)));
             means.push(mean);
             sds.push(sd);
+            all_centres.push(centres);
         }
-        check_independent(&matrix, &names)?;
-        Ok(Self { names, matrix, means, sds, variables, recipes: all })
+        let widenings = prior_widenings(&matrix, &names)?;
+        Ok(Self { names, matrix, means, sds, widenings, variables, products, centres: all_centres, shares })
     }
 
     /// The intercept alone.
@@ -107,45 +98,75 @@ impl Design {
         self.names.len()
     }
 
-    /// One row before it was standardised.
+    /// One row of the plain products.
     pub fn raw_row(&self, row: usize) -> impl Iterator<Item = f64> {
-        self.recipes.iter().map(move |recipe| entry(recipe, |input| self.variables[input].1.value(row)))
+        let value = move |&part: &Part| part_value(part, self.variables[part.0].1.value(row));
+        self.products.iter().map(move |product| product.iter().map(value).product())
     }
 
     /// The given rows as they would be if one input's value, or level, were `change`d.
     pub fn counterfactual(&self, rows: &[usize], changed: usize, change: impl Fn(f64) -> f64) -> DMatrix<f64> {
         DMatrix::from_fn(rows.len(), self.width(), |row, k| {
             let actual = |input: usize| self.variables[input].1.value(rows[row]);
-            let raw =
-                entry(&self.recipes[k], |input| if input == changed { change(actual(input)) } else { actual(input) });
-            (raw - self.means[k]) / self.sds[k]
+            let value = |input| if input == changed { change(actual(input)) } else { actual(input) };
+            (entry(&self.products[k], &self.centres[k], value) - self.means[k]) / self.sds[k]
         })
     }
 
-    /// Whether any column depends on this input.
-    pub fn uses(&self, input: usize) -> bool {
-        self.recipes.iter().flatten().any(|part| part.0 == input)
+    /// The inputs of each term.
+    pub fn terms(&self) -> impl Iterator<Item = Vec<usize>> {
+        self.products[1..].iter().map(|product| product.iter().map(|part| part.0).collect_vec()).dedup()
+    }
+
+    /// Coefficient `k` on the covariates' own scales, given those of the standardised columns.
+    pub fn unscaled(&self, k: usize, standardised: impl Fn(usize) -> f64) -> f64 {
+        let per_unit = |k: usize| standardised(k) / self.sds[k];
+        per_unit(k) + self.shares[k].iter().map(|&(later, weight)| per_unit(later) * weight).sum::<f64>()
+    }
+
+    /// The derivatives of [`Design::unscaled`], each with its standardised column.
+    pub fn unscaled_slopes(&self, k: usize) -> impl Iterator<Item = (usize, f64)> {
+        std::iter::once((k, 1.0)).chain(self.shares[k].iter().copied()).map(|(k, weight)| (k, weight / self.sds[k]))
     }
 
     /// Turns coefficients of the standardised columns into those of the covariates' own scales,
     /// with the intercept at zero.
     pub fn unscale<'a>(&'a self, standardised: &'a [f64]) -> impl Iterator<Item = f64> + 'a {
-        let slopes = standardised.iter().zip(&self.sds).skip(1).map(|(slope, sd)| slope / sd);
-        let intercept =
-            standardised[0] - slopes.clone().zip(&self.means[1..]).map(|(slope, mean)| slope * mean).sum::<f64>();
-        std::iter::once(intercept).chain(slopes)
+        (0..self.width()).map(|k| self.unscaled(k, |k| standardised[k]))
+    }
+
+    /// The inverse of [`Design::unscale`] for the slopes, which follow the intercept.
+    pub fn standardise_slopes(&self, slopes: &mut [f64]) {
+        for k in (1..self.width()).rev() {
+            slopes[k - 1] -= self.shares[k].iter().map(|&(later, weight)| slopes[later - 1] * weight).sum::<f64>();
+        }
+        slopes.iter_mut().zip(&self.sds[1..]).for_each(|(slope, sd)| *slope *= sd);
     }
 
     /// The matrix of [`Design::unscale`].
     pub fn unscaling(&self) -> DMatrix<f64> {
-        let identity = DMatrix::<f64>::identity(self.width(), self.width());
-        let columns = identity.as_slice().chunks(self.width()).flat_map(|unit| self.unscale(unit));
-        DMatrix::from_iterator(self.width(), self.width(), columns)
+        DMatrix::from_fn(self.width(), self.width(), |j, k| self.unscaled(j, |column| f64::from(column == k)))
     }
+}
+
+/// The factor on each column's default prior. It refuses collinear columns.
+///
+/// Nearly collinear columns, such as a year and its square, need large coefficients that cancel. Beyond the usual
+/// limit on its variance inflation factor, a column's prior therefore widens as its standard error does.
+pub fn prior_widenings(matrix: &DMatrix<f64>, names: &[String]) -> Result<Vec<f64>> {
+    let root = independent_root(matrix, names)?;
+    let inverse = root.solve_lower_triangular_unchecked(&DMatrix::identity(names.len(), names.len()));
+    let inflation = |k: usize| root.row(k).norm_squared() * inverse.column(k).norm_squared();
+    Ok((0..names.len()).map(|k| (inflation(k) / USUAL_INFLATION).sqrt().max(1.0)).collect())
 }
 
 /// Refuses a column that is a linear combination of those before it, and names them.
 pub fn check_independent(matrix: &DMatrix<f64>, names: &[String]) -> Result<()> {
+    independent_root(matrix, names).map(drop)
+}
+
+/// The Cholesky factor of X'X.
+fn independent_root(matrix: &DMatrix<f64>, names: &[String]) -> Result<DMatrix<f64>> {
     let gram = matrix.transpose() * matrix;
     let mut root = DMatrix::zeros(names.len(), names.len());
     for k in 0..names.len() {
@@ -161,5 +182,5 @@ pub fn check_independent(matrix: &DMatrix<f64>, names: &[String]) -> Result<()> 
         root.view_mut((k, 0), (1, k)).tr_copy_from(&explained);
         root[(k, k)] = own.sqrt();
     }
-    Ok(())
+    Ok(root)
 }

@@ -11,6 +11,7 @@ pub mod feno;
 pub mod formula;
 mod labels;
 pub mod prior;
+mod products;
 mod reader;
 pub mod regression;
 pub mod trial;

@@ -2,7 +2,8 @@
 //!
 //! The coordinates are the four log sds and log((1 + rho) / (1 − rho)). Each curve is the line
 //! through its two ends plus a deviation that is zero there. The prior then acts on the deviation
-//! alone, which keeps the matrix well conditioned when a curve is all but straight.
+//! alone, which keeps the matrix well conditioned when a curve is all but straight. For the same reason
+//! the covariates are centred inside, and the baseline is moved back to where they are zero.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,7 +19,7 @@ use super::{
     system::{Factor, Layout},
     walk_scaling,
 };
-use crate::prior::Prior;
+use crate::{design::Design, prior::Prior};
 
 const MOST_REMEMBERED: usize = 4096;
 
@@ -134,9 +135,11 @@ impl<'a> FanovaPosterior<'a> {
         let (mut builder, mut gaps) = (Builder { layout: &layout, parts: BTreeMap::new() }, BTreeMap::new());
 
         for (who, patient) in data.patients.iter().enumerate() {
+            let centred =
+                data.design.raw_row(who).zip(&data.design.means).skip(1).map(|(x, mean)| x - mean).collect_vec();
             let row = |&(time, value): &(usize, f64)| -> Row {
                 let curves = (0..=usize::from(patient.is_treated)).flat_map(|curve| places.curve(curve, time));
-                let own = (places.covariates..).zip(data.design.raw_row(who).skip(1));
+                let own = (places.covariates..).zip(centred.iter().copied());
                 curves
                     .chain(own)
                     .chain([(places.patients + who, 1.0), (places.outcome, value - outcome_mean)])
@@ -165,16 +168,20 @@ impl<'a> FanovaPosterior<'a> {
         }
 
         // A normal prior is one more observation.
-        let mut observe = |place: usize, mean: f64, sd: f64| {
-            let row = [(place, 1.0), (places.outcome, mean)];
+        let mut observe = |mut row: Row, mean: f64, sd: f64| {
+            row.push((places.outcome, mean));
             builder.add(Part::Constant, sd.powi(-2), &row, &row);
         };
-        for (k, column_sd) in data.design.sds[1..].iter().enumerate() {
-            let (mean, sd) = priors.coefficients.unwrap_or((0.0, 2.5 * variance.sqrt() / column_sd));
-            observe(places.covariates + k, mean, sd);
+        let Design { means, sds, widenings, .. } = &data.design;
+        for k in 1..=covariates {
+            let (mean, sd) = priors.coefficients.unwrap_or((0.0, 2.5 * variance.sqrt() * widenings[k] / sds[k]));
+            observe(vec![(places.covariates + k - 1, 1.0)], mean, sd);
         }
         for (sd, end) in priors.curve_ends.into_iter().cartesian_product(0..4) {
-            observe(ends + end, if end < 2 { -outcome_mean } else { 0.0 }, sd);
+            let is_baseline = end < 2;
+            let to_zero = (places.covariates..).zip(means[1..].iter().map(|mean| -mean)).filter(|_| is_baseline);
+            let row = std::iter::once((ends + end, 1.0)).chain(to_zero).collect();
+            observe(row, if is_baseline { -outcome_mean } else { 0.0 }, sd);
         }
         for k in 0..covariates {
             builder.add(Part::Constant, 1.0, &[(places.outcome + 1 + k, 1.0)], &[(places.covariates + k, 1.0)]);
@@ -249,7 +256,12 @@ impl<'a> FanovaPosterior<'a> {
         );
         let (unknowns, times) = (self.factor(x)?.draws(noise), self.places.times);
         let mut curves = DMatrix::zeros(1 + count, 2 * times);
-        curves.columns_mut(0, times).fill(self.outcome_mean);
+        let at_means =
+            unknowns.columns_range(self.places.covariates..) * DVector::from_column_slice(&self.data.design.means[1..]);
+        curves
+            .columns_mut(0, times)
+            .column_iter_mut()
+            .for_each(|mut column| column -= at_means.add_scalar(-self.outcome_mean));
         for (index, mut column) in curves.column_iter_mut().enumerate() {
             self.places
                 .curve(index / times, index % times)

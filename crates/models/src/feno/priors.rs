@@ -146,16 +146,18 @@ impl FenoPriors {
 
     /// The log prior of one parameter's standardised coefficients. Adds its gradient.
     pub(super) fn of_coefficients(&self, k: usize, design: &Design, standardised: &[f64], gradient: &mut [f64]) -> f64 {
-        let (intercept, slopes) = (self.intercepts[k], self.slopes[k]);
-        let at_zero = design.unscale(standardised).next().filter(|_| intercept.is_raw);
-        let (mut total, by_intercept) = intercept.prior.with_slope(at_zero.unwrap_or(standardised[0]));
-        gradient[0] += by_intercept;
-        for j in 1..design.width() {
-            let unit = if slopes.is_raw { design.sds[j] } else { 1.0 };
-            let (value, slope) = slopes.prior.with_slope(standardised[j] / unit);
-            total += value;
-            gradient[j] +=
-                slope / unit - if intercept.is_raw { by_intercept * design.means[j] / design.sds[j] } else { 0.0 };
+        let mut total = 0.0;
+        for j in 0..design.width() {
+            let CoefficientPrior { prior, is_raw } = if j == 0 { self.intercepts[k] } else { self.slopes[k] };
+            if is_raw {
+                let (value, slope) = prior.with_slope(design.unscaled(j, |j| standardised[j]));
+                total += value;
+                design.unscaled_slopes(j).for_each(|(j, weight)| gradient[j] += slope * weight);
+            } else {
+                let (value, slope) = prior.with_slope(standardised[j] / design.widenings[j]);
+                total += value;
+                gradient[j] += slope / design.widenings[j];
+            }
         }
         total
     }
@@ -170,9 +172,12 @@ impl FenoPriors {
         let coefficients = std::array::from_fn(|k| {
             let mut standardised = vec![self.intercepts[k].prior.draw(rng)];
             let slopes = self.slopes[k];
-            standardised.extend(
-                design.sds[1..].iter().map(|&sd| slopes.prior.draw(rng) * if slopes.is_raw { sd } else { 1.0 }),
-            );
+            standardised.extend((1..design.width()).map(|_| slopes.prior.draw(rng)));
+            if slopes.is_raw {
+                design.standardise_slopes(&mut standardised[1..]);
+            } else {
+                standardised.iter_mut().zip(&design.widenings).skip(1).for_each(|(slope, factor)| *slope *= factor);
+            }
             design.unscale(&standardised).collect()
         });
         let Correlations::Lkj(shape) = self.correlations else { unreachable!("`can_draw` was checked") };

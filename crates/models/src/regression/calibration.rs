@@ -91,7 +91,7 @@ impl Generator for RegressionCalibration {
         let priors = given.resolve(&model);
         let scales = priors.scales.iter().map(|&(prior, bound)| prior.draw_above(bound, rng)).collect_vec();
         let wiggles = model.smooths.iter().zip(&scales[model.noise_count()..]);
-        let values = Values {
+        let mut values = Values {
             location: (1..model.levels.len().max(2))
                 .map(|_| priors.location.draw(rng))
                 .sorted_by(f64::total_cmp)
@@ -102,6 +102,9 @@ impl Generator for RegressionCalibration {
                 .collect(),
             scales,
         };
+        if priors.unscaled_slopes > 0 {
+            model.design.standardise_slopes(&mut values.slopes[..priors.unscaled_slopes]);
+        }
         model.outcome = model.simulate(&values, rng);
         let mut truth = Vec::new();
         model.report(&values, &mut truth);

@@ -13,6 +13,8 @@ mod likelihood;
 mod posterior;
 mod priors;
 mod read;
+mod robust;
+mod separation;
 mod smooth;
 
 use anyhow::Result;
@@ -28,7 +30,7 @@ use simnuts_study::Random;
 pub use smooth::Smooth;
 
 use crate::{
-    design::{Design, check_independent},
+    design::{Design, prior_widenings},
     draw,
     formula::Formula,
     variable::Variable,
@@ -79,6 +81,8 @@ pub struct Regression {
     pub design: Design,
     /// The smooth terms.
     pub smooths: Vec<Smooth>,
+    /// The factor on the default prior of each slope.
+    widenings: Vec<f64>,
 }
 
 /// Values of all the parameters.
@@ -110,14 +114,20 @@ impl Regression {
         let smooths = formula.smooths.iter().map(smooth).collect::<Result<_>>()?;
         let design = Design::new(formula, variables, outcome.len())?;
         let name = formula.response.as_ref().map_or("y".into(), |response| response.name());
-        let regression = Self { family, name, outcome, levels, design, smooths };
+        let mut regression =
+            Self { family, name, outcome, levels, widenings: design.widenings.clone(), design, smooths };
         if !regression.smooths.is_empty() {
             let linear_parts = regression.smooths.iter().map(|smooth| format!("the linear part of {}", smooth.name));
-            check_independent(
-                &regression.linear_columns(),
-                &regression.design.names.iter().cloned().chain(linear_parts).collect_vec(),
-            )?;
+            let names = regression.design.names.iter().cloned().chain(linear_parts).collect_vec();
+            regression.widenings = prior_widenings(&regression.linear_columns(), &names)?;
         }
+        if family == Family::Student {
+            let columns = regression.linear_columns();
+            for (widening, column) in regression.widenings.iter_mut().zip(columns.as_slice().chunks(columns.nrows())) {
+                *widening *= robust::prior_widening(column);
+            }
+        }
+        regression.widenings.remove(0);
         let clash = regression.parameter_names().into_iter().duplicates().next();
         require!(clash.is_none(), "the column `{}` has the name of a parameter; rename it", clash.unwrap_or_default());
         Ok(regression)
@@ -159,9 +169,8 @@ impl Regression {
 
     /// Appends the reported parameters, on the covariates' own scales.
     pub fn report(&self, values: &Values, reported: &mut Vec<f64>) {
-        let Design { means, sds, .. } = &self.design;
-        let slopes = values.slopes.iter().zip(&sds[1..]).map(|(slope, sd)| slope / sd);
-        let at_means: f64 = slopes.clone().zip(&means[1..]).map(|(slope, mean)| slope * mean).sum();
+        let unscaled = |k: usize| self.design.unscaled(k, |k| k.checked_sub(1).map_or(0.0, |k| values.slopes[k]));
+        let (at_means, slopes) = (-unscaled(0), (1..self.design.width()).map(unscaled));
         if self.family == Family::Ordinal {
             reported.extend(slopes.chain(values.location.iter().map(|threshold| threshold + at_means)));
         } else {

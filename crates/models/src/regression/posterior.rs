@@ -21,6 +21,7 @@ use super::{
     Family, Regression, RegressionPriors, Values,
     likelihood::{self, Likelihood},
     priors::Resolved,
+    robust::{self, Line},
 };
 use crate::softplus;
 
@@ -59,6 +60,8 @@ pub struct RegressionPosterior<'a> {
     /// Where the slopes, the wiggles and the scales lie among the coordinates.
     parts: [Range<usize>; 3],
     start: Vec<f64>,
+    /// For Student-t errors, a start near each mode that gross errors in the data could make.
+    robust_starts: Vec<Vec<f64>>,
 }
 
 impl<'a> RegressionPosterior<'a> {
@@ -67,7 +70,12 @@ impl<'a> RegressionPosterior<'a> {
         let (centre, variance) = model.outcome_moments();
         let outcome: Vec<f64> = model.outcome.iter().map(|y| (y - centre) / variance.sqrt()).collect();
         let mut columns = model.linear_columns();
-        let linear = columns.ncols();
+        let (linear, priors) = (columns.ncols(), priors.resolve(model));
+        let lines = if model.family == Family::Student {
+            robust::lines(model, &columns, &outcome, &priors)?
+        } else {
+            Vec::new()
+        };
         let (mut wiggles, mut rotations, mut absorbed) = (Vec::new(), Vec::new(), DMatrix::zeros(linear, 0));
         for (index, smooth) in model.smooths.iter().enumerate() {
             let (fixed, penalised) = (columns.columns(0, linear), smooth.basis.columns(1, smooth.basis.ncols() - 1));
@@ -92,7 +100,7 @@ impl<'a> RegressionPosterior<'a> {
         };
         let anchor =
             (0..locations).min_by(|&a, &b| (below(a) - 0.5).abs().total_cmp(&(below(b) - 0.5).abs())).unwrap_or(0);
-        let (first_wiggle, priors) = (locations + linear - 1, priors.resolve(model));
+        let first_wiggle = locations + linear - 1;
         let first_scale = first_wiggle + wiggles.len();
         let mut posterior = Self {
             model,
@@ -105,19 +113,29 @@ impl<'a> RegressionPosterior<'a> {
             absorbed: absorbed.remove_row(0),
             parts: [locations..first_wiggle, first_wiggle..first_scale, first_scale..first_scale + priors.scales.len()],
             start: vec![0.0; first_scale + priors.scales.len()],
+            robust_starts: Vec::new(),
             priors,
         };
+        posterior.robust_starts = lines.iter().map(|line| posterior.start_at(line)).collect();
         if !model.smooths.is_empty() {
             posterior.fit_wiggles()?;
         }
         Ok(posterior)
     }
 
+    fn start_at(&self, line: &Line) -> Vec<f64> {
+        let mut x = self.start.clone();
+        x[..line.coefficients.len()].copy_from_slice(line.coefficients.as_slice());
+        x[self.parts[2].start..][..2].copy_from_slice(&[line.sigma.ln(), (line.nu - 1.0).ln()]);
+        x
+    }
+
     /// Matches each wiggle's approximate likelihood to the real one at the mode.
     fn fit_wiggles(&mut self) -> Result<()> {
         const NUDGE: f64 = 1e-3;
-        let start = self.start(&mut Random::seed_from_u64(0));
-        self.start = find_modes(self, &[start])?.swap_remove(0).normal.centre.data.into();
+        let mut starts = self.mode_starts();
+        starts.resize(starts.len().max(1), self.start(&mut Random::seed_from_u64(0)));
+        self.start = find_modes(self, &starts)?.swap_remove(0).normal.centre.data.into();
         let mut numbers = vec![0.0; self.dim() + 1];
         let (coefficients, own) = self.unpack(&self.start, &mut numbers);
         let gradient = |coefficients: &[f64]| {
@@ -133,6 +151,9 @@ impl<'a> RegressionPosterior<'a> {
             wiggle.pull = here[first + k] + wiggle.information * coefficients[first + k];
         }
         self.start[self.parts[1].clone()].fill(0.0);
+        if self.model.family == Family::Student {
+            self.robust_starts.push(self.start.clone());
+        }
         Ok(())
     }
 
@@ -241,11 +262,27 @@ impl LogDensity for RegressionPosterior<'_> {
 
         let (by_slope, by_wiggle) = by_coefficient[1..].split_at_mut(slopes.len());
         for (k, unit) in priors.slope_units.iter().enumerate() {
-            let (value, slope) = priors.slope.with_slope(self.slope(coefficients, k) / unit);
-            let by_prior = slope * self.unit / unit;
-            (total, gradient[slopes.start + k]) = (total + value, by_slope[k] + by_prior);
-            by_wiggle.iter_mut().zip(self.absorbed.row(k).iter()).for_each(|(slope, share)| *slope -= by_prior * share);
+            let mut add = |k: usize, by_prior: f64| {
+                by_slope[k] += by_prior;
+                by_wiggle
+                    .iter_mut()
+                    .zip(self.absorbed.row(k).iter())
+                    .for_each(|(slope, share)| *slope -= by_prior * share);
+            };
+            // The design counts the intercept as its column 0.
+            if k < priors.unscaled_slopes {
+                let design = &self.model.design;
+                let (value, slope) =
+                    priors.slope.with_slope(design.unscaled(k + 1, |j| self.slope(coefficients, j - 1)));
+                total += value;
+                design.unscaled_slopes(k + 1).for_each(|(j, weight)| add(j - 1, slope * self.unit * weight));
+            } else {
+                let (value, slope) = priors.slope.with_slope(self.slope(coefficients, k) / unit);
+                total += value;
+                add(k, slope * self.unit / unit);
+            }
         }
+        gradient[slopes.clone()].copy_from_slice(by_slope);
 
         for (k, &(prior, bound)) in priors.scales.iter().enumerate() {
             let (scale, unit) = self.scale(x, k);
@@ -278,6 +315,26 @@ impl LogDensity for RegressionPosterior<'_> {
     fn start(&self, rng: &mut Random) -> Vec<f64> {
         let reach = 1.0 / (self.dim() as f64).sqrt();
         self.start.iter().map(|centre| centre + rng.random_range(-reach..reach)).collect()
+    }
+
+    fn mode_starts(&self) -> Vec<Vec<f64>> {
+        self.robust_starts.clone()
+    }
+
+    /// Each smooth along its grid.
+    fn each_derived(&self, draws: &[&[f64]], visit: &mut dyn FnMut(String, &[f64])) {
+        if self.model.smooths.is_empty() {
+            return;
+        }
+        let values: Vec<Values> = draws.iter().map(|x| self.values(x)).collect();
+        for (index, smooth) in self.model.smooths.iter().enumerate() {
+            let coefficients: Vec<_> =
+                values.iter().map(|values| self.model.smooth_coefficients(values, index)).collect();
+            let (coefficients, grid) = (DMatrix::from_columns(&coefficients).transpose(), smooth.grid());
+            for (x, basis) in grid.iter().zip(smooth.basis_at(&grid).row_iter()) {
+                visit(format!("{} at {x:.4}", smooth.name), (&coefficients * basis.transpose()).as_slice());
+            }
+        }
     }
 
     fn cost(&self) -> usize {

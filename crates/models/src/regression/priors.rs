@@ -3,7 +3,10 @@
 use anyhow::Result;
 
 use super::{Family, Regression};
-use crate::prior::{Prior, Priors};
+use crate::{
+    labels::listed,
+    prior::{Prior, Priors},
+};
 
 /// The priors that the user has set. The others follow the data's scale.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +39,9 @@ impl Priors for RegressionPriors {
 pub(super) struct Resolved {
     pub location: Prior,
     pub slope: Prior,
-    /// A standardised slope over its unit is what `slope` applies to.
+    /// How many of the slopes it applies to on their covariates' own scales: those of the design, or none.
+    pub unscaled_slopes: usize,
+    /// Any other standardised slope over its unit is what it applies to.
     pub slope_units: Vec<f64>,
     /// The prior of each scale, and its lower bound.
     pub scales: Vec<(Prior, f64)>,
@@ -54,14 +59,21 @@ impl RegressionPriors {
         let (mean, variance) = model.outcome_moments();
         let width = 2.5 * variance.sqrt();
         let or_scaled = |prior: Option<Prior>, centre: f64| prior.unwrap_or(Prior::StudentT(3.0, centre, width));
-        let units = model.design.sds[1..].iter().copied().chain(model.smooths.iter().map(|smooth| smooth.linear_sd));
+        let (unscaled_slopes, slope_units) = match self.coefficients {
+            Some(_) => {
+                let of_smooths = model.smooths.iter().map(|smooth| smooth.linear_sd);
+                (model.design.width() - 1, model.design.sds[1..].iter().map(|_| 1.0).chain(of_smooths).collect())
+            }
+            None => (0, model.widenings.clone()),
+        };
         let mut scales = vec![(or_scaled(self.sigma, 0.0), 0.0), (self.nu.unwrap_or(Prior::Gamma(2.0, 0.1)), 1.0)];
         scales.truncate(model.noise_count());
         scales.extend(model.smooths.iter().map(|_| (or_scaled(self.smooth_sd, 0.0), 0.0)));
         Resolved {
             location: or_scaled(self.intercept, mean),
             slope: self.coefficients.unwrap_or(Prior::Normal(0.0, width)),
-            slope_units: units.map(|unit| if self.coefficients.is_some() { unit } else { 1.0 }).collect(),
+            unscaled_slopes,
+            slope_units,
             scales,
         }
     }
@@ -72,6 +84,12 @@ impl RegressionPriors {
         let names = ["sigma", "nu"][..model.noise_count()].iter().chain(["smooth_sd"].iter());
         let scales: String = names.zip(scales).map(|(name, (prior, _))| format!(", {name} {prior}")).collect();
         let unit = if self.coefficients.is_some() { "" } else { " for one sd of the column" };
-        format!("Priors: coefficients {slope}{unit}, intercept {location}{scales}.")
+        let columns = model.design.names[1..].iter().chain(model.smooths.iter().map(|smooth| &smooth.name));
+        let widened = columns.zip(&model.widenings).filter(|&(_, &factor)| factor > 1.0 && self.coefficients.is_none());
+        let wider = match listed(widened.map(|(name, _)| name)) {
+            names if names.is_empty() => names,
+            names => format!(" (wider for {names}, for near collinearity or extreme values)"),
+        };
+        format!("Priors: coefficients {slope}{unit}{wider}, intercept {location}{scales}.")
     }
 }

@@ -1,6 +1,7 @@
 //! Thin-plate regression splines (Wood, 2003), in the mixed-model form that brms uses.
 //!
 //! The prior on a smooth depends on the basis and its scaling, so these follow mgcv step by step.
+//! Calibration simulates data from it, so it must be the same to the last bit on every processor.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -13,6 +14,8 @@ use crate::draw;
 
 /// As in mgcv, more distinct values than this are thinned.
 const MAX_KNOTS: usize = 2000;
+/// The points at which a smooth is published.
+const GRID_POINTS: usize = 100;
 
 /// A smooth function of one column.
 #[derive(Clone, Debug)]
@@ -24,7 +27,7 @@ pub struct Smooth {
     /// The sd of the linear part in brms's scaling, on whose coefficient a user's prior acts.
     pub linear_sd: f64,
     /// The smallest and largest x.
-    pub range: (f64, f64),
+    range: (f64, f64),
     raw: RawBasis,
     /// From the raw basis to `basis`.
     mixing: DMatrix<f64>,
@@ -39,37 +42,57 @@ struct RawBasis {
     weights: DMatrix<f64>,
 }
 
-fn kernel(rows: &[f64], knots: &[f64]) -> DMatrix<f64> {
-    DMatrix::from_fn(rows.len(), knots.len(), |j, k| (rows[j] - knots[k]).abs().powi(3) / 12.0)
+/// A matrix product, a column at a time. nalgebra's own uses fused multiply-adds where the processor has them.
+fn product(left: &DMatrix<f64>, right: &DMatrix<f64>) -> DMatrix<f64> {
+    let mut product = DMatrix::zeros(left.nrows(), right.ncols());
+    product.column_iter_mut().zip(right.column_iter()).for_each(|(mut own, column)| own.gemv(1.0, left, &column, 0.0));
+    product
+}
+
+/// Σₖ |x − knotₖ|³ / 12 × weightₖ at each x, for each column of `weights`.
+///
+/// Between two of the ascending knots that is a cubic in x, so running sums give it without a pass over the knots.
+fn kernel_times(x: &[f64], knots: &[f64], weights: &DMatrix<f64>) -> DMatrix<f64> {
+    let stretches = x.iter().map(|&x| knots.partition_point(|&knot| knot < x)).collect_vec();
+    let mut sums = DMatrix::zeros(x.len(), weights.ncols());
+    for (mut column, weights) in sums.column_iter_mut().zip(weights.column_iter()) {
+        // Σ weight × knot^power over the knots below each stretch.
+        let mut below = vec![[0.0; 4]];
+        for (k, (&knot, &weight)) in knots.iter().zip(&weights).enumerate() {
+            let powers = [1.0, knot, knot * knot, knot * knot * knot];
+            below.push(std::array::from_fn(|power| below[k][power] + weight * powers[power]));
+        }
+        for ((sum, &x), &stretch) in column.iter_mut().zip(x).zip(&stretches) {
+            let [a, b, c, d] = std::array::from_fn(|power| 2.0 * below[stretch][power] - below[knots.len()][power]);
+            *sum = (((a * x - 3.0 * b) * x + 3.0 * c) * x - d) / 12.0;
+        }
+    }
+    sums
 }
 
 impl RawBasis {
     fn at(&self, values: &[f64]) -> DMatrix<f64> {
-        let wiggly = self.weights.ncols();
-        let mut raw = DMatrix::from_element(values.len(), wiggly + 2, 1.0);
-        for (values, first) in values.chunks(256).zip((0..).step_by(256)) {
-            let x = values.iter().map(|value| (value - self.centre) / self.scale).collect_vec();
-            raw.view_mut((first, 0), (x.len(), wiggly)).copy_from(&(kernel(&x, &self.knots) * &self.weights));
-            raw.view_mut((first, wiggly + 1), (x.len(), 1)).copy_from_slice(&x);
-        }
+        let (x, wiggly) =
+            (values.iter().map(|value| (value - self.centre) / self.scale).collect_vec(), self.weights.ncols());
+        let mut raw = kernel_times(&x, &self.knots, &self.weights).resize_horizontally(wiggly + 2, 1.0);
+        raw.column_mut(wiggly + 1).copy_from_slice(&x);
         raw
     }
 }
 
-/// The `count` eigenpairs largest in magnitude, by descending signed value. The eigenvalues fall
-/// as the fourth power of their rank, so a few rounds of subspace iteration are enough.
-fn leading_eigenpairs(matrix: &DMatrix<f64>, count: usize) -> (DVector<f64>, DMatrix<f64>) {
+/// The kernel's `count` eigenpairs largest in magnitude, by descending signed value. The eigenvalues
+/// fall as the fourth power of their rank, so a few rounds of subspace iteration are enough.
+fn leading_eigenpairs(knots: &[f64], count: usize) -> (DVector<f64>, DMatrix<f64>) {
     let mut rng = Random::seed_from_u64(0);
-    let mut subspace =
-        DMatrix::from_fn(matrix.nrows(), matrix.nrows().min(2 * count + 10), |_, _| draw::normal(&mut rng));
+    let mut subspace = DMatrix::from_fn(knots.len(), knots.len().min(2 * count + 10), |_, _| draw::normal(&mut rng));
     for _ in 0..7 {
-        subspace = (matrix * subspace).qr().q();
+        subspace = kernel_times(knots, knots, &subspace).qr().q();
     }
-    let eigen = (subspace.transpose() * (matrix * &subspace)).symmetric_eigen();
+    let eigen = subspace.tr_mul(&kernel_times(knots, knots, &subspace)).symmetric_eigen();
     let values = &eigen.eigenvalues;
     let largest = (0..values.len()).sorted_by(|&a, &b| values[b].abs().total_cmp(&values[a].abs())).take(count);
     let order = largest.sorted_by(|&a, &b| values[b].total_cmp(&values[a])).collect_vec();
-    (values.select_rows(&order), subspace * eigen.eigenvectors.select_columns(&order))
+    (values.select_rows(&order), product(&subspace, &eigen.eigenvectors.select_columns(&order)))
 }
 
 /// The full orthogonal factor of a Householder QR decomposition.
@@ -95,37 +118,47 @@ impl Smooth {
             (0..count).map(|k| (distinct[k * (distinct.len() - 1) / (count - 1)] - centre) / scale).collect_vec();
 
         // Keep the leading eigenvectors, within the space that is orthogonal to straight lines.
-        let (eigenvalues, eigenvectors) = leading_eigenpairs(&kernel(&knots, &knots), size);
-        let lines = eigenvectors.tr_mul(&DMatrix::from_fn(count, 2, |k, power| knots[k].powi(power as i32)));
+        let (eigenvalues, eigenvectors) = leading_eigenpairs(&knots, size);
+        let lines = eigenvectors.tr_mul(&DMatrix::from_fn(count, 2, |k, power| [1.0, knots[k]][power]));
         let q = full_q(DMatrix::from_fn(size, 2, |j, k| lines[(size - 1 - j, k)]));
         let null = DMatrix::from_fn(size, size - 2, |j, k| q[(size - 1 - j, size - 1 - k)]);
-        let penalty = (null.transpose() * DMatrix::from_diagonal(&eigenvalues) * &null).resize(size, size, 0.0);
-        let raw = RawBasis { centre, scale, knots, weights: eigenvectors * null };
+        let penalty = null.tr_mul(&product(&DMatrix::from_diagonal(&eigenvalues), &null)).resize(size, size, 0.0);
+        let raw = RawBasis { centre, scale, knots, weights: product(&eigenvectors, &null) };
 
         // Scale the columns and the penalty, then make the smooth sum to zero.
         let columns = raw.at(values);
         let rows = values.len() as f64;
         let scaling = DMatrix::from_diagonal(&DVector::from_fn(size, |k, _| rows.sqrt() / columns.column(k).norm()));
-        let (scaled, penalty) = (&columns * &scaling, &scaling * penalty * &scaling);
+        let (scaled, penalty) = (product(&columns, &scaling), scaling.tr_mul(&product(&penalty, &scaling)));
         let penalty = &penalty * (scaled.abs().column_sum().max().powi(2) / penalty.abs().row_sum().max());
         let centring =
             full_q(DMatrix::from_column_slice(size, 1, scaled.row_mean().as_slice())).columns(1, size - 1).into_owned();
-        let eigen = (centring.transpose() * penalty * &centring).symmetric_eigen();
+        let eigen = centring.tr_mul(&product(&penalty, &centring)).symmetric_eigen();
         let order =
             (0..size - 1).sorted_by(|&a, &b| eigen.eigenvalues[a].total_cmp(&eigen.eigenvalues[b])).collect_vec();
-        let mut mixing = scaling * centring * eigen.eigenvectors.select_columns(&order);
+        let mut mixing = product(&product(&scaling, &centring), &eigen.eigenvectors.select_columns(&order));
         for k in 1..size - 1 {
             mixing.column_mut(k).unscale_mut(eigen.eigenvalues[order[k]].sqrt());
         }
         let linear_norm = (&columns * mixing.column(0)).norm();
         mixing.column_mut(0).scale_mut((rows - 1.0).sqrt() / linear_norm);
-        let basis = columns * &mixing;
-        let linear_sd = basis.columns(1, size - 2).norm() / ((size - 2) as f64 * (rows - 1.0)).sqrt();
+        let basis = product(&columns, &mixing);
+        // mgcv gives the linear part the mean size of the other columns while it makes the penalty diagonal. With
+        // one such column the penalty is diagonal already, and the linear part stays as it was.
+        let size_of_linear =
+            if size == 3 { linear_norm } else { basis.columns(1, size - 2).norm() / ((size - 2) as f64).sqrt() };
+        let linear_sd = size_of_linear / (rows - 1.0).sqrt();
         require!(
-            linear_sd.is_finite(),
+            basis.norm().is_finite(),
             "the values of `{column}` are too unevenly spread for k = {size}; try a smaller k or log({column})"
         );
         Ok(Self { name: format!("s({column})"), basis, linear_sd, range, raw, mixing })
+    }
+
+    /// The evenly spaced values of x at which it is published.
+    pub fn grid(&self) -> Vec<f64> {
+        let (low, high) = self.range;
+        (0..GRID_POINTS).map(|k| low + (high - low) * k as f64 / (GRID_POINTS - 1) as f64).collect()
     }
 
     /// The basis at other values of x.

@@ -4,6 +4,7 @@
 //! where λ is the Mills ratio. The effect is the change in that mean, averaged over the
 //! participants: for one unit of a number, or from the reference level to another.
 
+use itertools::Itertools;
 use nalgebra::DMatrix;
 use simnuts_lanes::{Real, normal_cdf};
 use simnuts_sampler::diagnostics::mean_and_variance;
@@ -57,23 +58,31 @@ impl<T: Real> World<T> {
 
 /// A change of one input.
 enum Change {
-    /// From the reference level, or 0, to this level or value.
+    /// From the reference level to another, for which the effect is given whole.
     To(f64),
+    /// Between the only two values of a number.
+    Between([f64; 2]),
     /// By this much either way, which gives the derivative.
     By(f64),
 }
 
 /// Each effect's name, input and change.
 fn changes(design: &Design) -> Vec<(String, usize, Change)> {
-    let used = design.variables.iter().enumerate().filter(|&(input, _)| design.uses(input));
+    let used =
+        design.variables.iter().enumerate().filter(|&(input, _)| design.terms().any(|term| term.contains(&input)));
     let each = used.flat_map(|(input, (name, variable))| match variable {
         Variable::Category { levels, .. } => {
             (1..levels.len()).map(|k| (format!("{name}[{}]", levels[k]), input, Change::To(k as f64))).collect()
         }
-        Variable::Number(values) if values.iter().all(|&value| value == 0.0 || value == 1.0) => {
-            vec![(name.clone(), input, Change::To(1.0))]
+        Variable::Number(values) => {
+            let (low, high) = values.iter().copied().minmax().into_option().unwrap_or_default();
+            let change = if values.iter().all(|&value| value == low || value == high) {
+                Change::Between([low, high])
+            } else {
+                Change::By(0.05 * mean_and_variance(values).1.sqrt())
+            };
+            vec![(name.clone(), input, change)]
         }
-        Variable::Number(values) => vec![(name.clone(), input, Change::By(0.05 * mean_and_variance(values).1.sqrt()))],
     });
     each.collect()
 }
@@ -95,11 +104,11 @@ impl<T: Real> Averages<T> {
     pub fn new(design: &Design) -> Self {
         let count = design.matrix.nrows();
         let rows: Vec<usize> = (0..count).step_by(count.div_ceil(MOST_PARTICIPANTS)).collect();
+        let at =
+            |input: usize, values: [f64; 2]| values.map(|to| World::new(&design.counterfactual(&rows, input, |_| to)));
         let contrast = |(_, input, change)| match change {
-            Change::To(value) => Contrast {
-                worlds: [0.0, value].map(|to| World::new(&design.counterfactual(&rows, input, |_| to))),
-                distance: 1.0,
-            },
+            Change::To(level) => Contrast { worlds: at(input, [0.0, level]), distance: 1.0 },
+            Change::Between(values) => Contrast { worlds: at(input, values), distance: values[1] - values[0] },
             Change::By(step) => Contrast {
                 worlds: [-step, step].map(|by| World::new(&design.counterfactual(&rows, input, |x| x + by))),
                 distance: 2.0 * step,
