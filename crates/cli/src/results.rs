@@ -22,6 +22,8 @@ pub(crate) struct Analysis {
 pub(crate) struct Heading {
     pub title: String,
     pub remarks: Vec<String>,
+    /// Something about the data that the user must look at.
+    pub warning: Option<String>,
     pub level: f64,
     /// The rows of the forest plot: a panel, a label and a parameter.
     pub forest: Vec<[String; 3]>,
@@ -42,6 +44,7 @@ pub(crate) fn deliver(claim: &Claim, heading: Heading, analyses: &[Analysis]) ->
             .noting("title", heading.title)
             .noting("level", heading.level)
             .noting("remarks", &remarks)
+            .noting("warning", heading.warning.as_deref().unwrap_or_default())
             .noting("methods", analyses.iter().map(|own| &own.method).join("\n"))
             .noting("parameters", analyses.iter().flat_map(|own| &own.parameters).unique().join("\n"))
             .noting("forest", heading.forest.iter().map(|row| row.join("\t")).join("\n"))
@@ -72,6 +75,7 @@ pub(crate) fn deliver(claim: &Claim, heading: Heading, analyses: &[Analysis]) ->
     files.insert("estimates".into(), estimates);
     claim.write(&files)?;
     terminal::table(&text)?;
+    heading.warning.iter().for_each(|warning| terminal::warn(format_args!("warning: {warning}")));
     for Analysis { method, outcome, .. } in analyses.iter().filter(|own| own.outcome.status != Status::Ok) {
         let what =
             if outcome.status == Status::Failed { "failed" } else { "has not converged, so do not use its numbers" };

@@ -123,6 +123,7 @@ pub(crate) fn page(folder: &Path) -> Result<Markup> {
         "The darker band is pointwise. The lighter one holds the whole curve at once with the same probability.";
     let body = html! {
         ul { @for remark in estimates.note("remarks").lines() { li { (remark) } } }
+        @if !estimates.note("warning").is_empty() { p.bad.lines { strong { "Warning: " } (estimates.note("warning")) } }
         (posterior::verdicts(estimates)?)
         h2 { "Results" }
         (forest(estimates, &methods)?)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_methods::feno::{Form, HbOptions, HmaOptions, METHODS, Recipe};
+use simnuts_methods::feno::{Form, HbOptions, HmaOptions, METHODS, Recipe, screen};
 use simnuts_models::{
     feno::{self, Columns, FenoPriors, FlowUnit, NO_PARAMETERS},
     formula::Formula,
@@ -99,7 +99,8 @@ pub(super) fn fit(args: &WithData<Args>, threads: usize) -> Result<Ending> {
         formula: Formula { response: None, ..formula.clone() },
         coding: args.coding(),
     };
-    let (data, _, remarks) = feno::read(&table, &columns)?;
+    let (mut data, places, remarks) = feno::read(&table, &columns)?;
+    let warning = screen(&mut data, &places);
     let parameters = methods.iter().map(|(_, method)| method.parameters_for(&data)).collect::<Result<Vec<_>>>()?;
     let analyses = methods.iter().zip(parameters).map(|((name, method), parameters)| {
         args.analyse(name, parameters, threads, |context| method.fit(&data, context))
@@ -108,5 +109,5 @@ pub(super) fn fit(args: &WithData<Args>, threads: usize) -> Result<Ending> {
     let forest = effects
         .map(|(parameter, column)| [parameter.to_string(), column.clone(), format!("{parameter}.{column}")])
         .collect();
-    finish(&table, &claim, Heading { forest, ..args.heading("FeNO", remarks) }, &analyses.collect_vec())
+    finish(&table, &claim, Heading { forest, warning, ..args.heading("FeNO", remarks) }, &analyses.collect_vec())
 }

@@ -1,7 +1,7 @@
 //! The tables of participants' estimates and of their fitted curves.
 
 use itertools::Itertools;
-use simnuts_models::feno::{FenoData, NO_PARAMETERS, curve};
+use simnuts_models::feno::{FenoData, NO_PARAMETERS, participant::expected_feno};
 use simnuts_store::{Column, Frame};
 use simnuts_study::Estimate;
 
@@ -40,7 +40,7 @@ fn fitted(data: &FenoData, estimates: &[Own]) -> Frame {
         rows.extend(data.manoeuvres[who].iter().map(|manoeuvre| (who, manoeuvre.flow, manoeuvre.feno, f64::NAN)));
         rows.extend((0..=POINTS_ON_A_CURVE).map(|k| {
             let flow = slowest * (fastest / slowest).powf(k as f64 / POINTS_ON_A_CURVE as f64);
-            (who, flow, f64::NAN, curve::feno(ca, log_caw.exp(), curve::uptake(log_daw.exp(), flow.recip())))
+            (who, flow, f64::NAN, expected_feno([ca, log_caw, log_daw], flow))
         }));
     }
     Frame::default()

@@ -17,7 +17,7 @@ const MAX_ERROR: f64 = 0.07;
 const FIXED_RULES: [(Rule, f64); 3] = [(Rule(6, 3, 0), 0.025), (Rule(8, 4, 0), 0.07), (Rule(12, 6, 0), 0.2)];
 /// Rules whose nodes are placed afresh at every evaluation, which costs fifteen times as much.
 const MOVING_RULES: [Rule; 3] = [Rule(7, 3, 0), Rule(11, 4, 0), Rule(12, 4, 3)];
-const SEARCH_RULE: Rule = Rule(7, 3, 0);
+pub(super) const SEARCH_RULE: Rule = Rule(7, 3, 0);
 
 /// How the participants' parameters are dealt with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,12 +7,14 @@ mod hb;
 mod hma;
 mod nlme;
 mod nls;
+mod screening;
 mod two_stage;
 
 use anyhow::Result;
 pub use forms::{Form, with_forms};
 pub use hb::HbOptions;
 pub use hma::HmaOptions;
+pub use screening::screen;
 use simnuts_models::feno::{FenoCalibration, FenoData, FenoScenario, Truncation};
 use simnuts_study::{Context, Design, Fit, Method, NoOptions, Registry};
 

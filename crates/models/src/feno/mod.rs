@@ -13,6 +13,7 @@ pub mod curve;
 mod data;
 mod generator;
 pub mod hierarchical;
+pub mod participant;
 mod priors;
 mod read;
 

@@ -1,0 +1,191 @@
+//! Finds the readings that the model cannot explain, such as one with a slipped decimal point.
+//!
+//! Such a reading can give its participant several peaks, each far from the population. The population
+//! then has a mode for each peak, and neither the quadrature nor a chain can cross between them.
+
+use itertools::Itertools;
+use rayon::prelude::*;
+use simnuts_models::feno::{
+    FenoData, FenoPriors, Manoeuvre, Places, Truncation,
+    hierarchical::Model,
+    participant::{Expectation, expected_feno},
+};
+use statrs::distribution::{ChiSquared, ContinuousCDF};
+
+use super::forms::{SEARCH_RULE, find_mode};
+
+/// The chance that anything is named in data that follow the model.
+const FALSE_ALARM: f64 = 0.001;
+/// A participant is examined if a residual exceeds this many sigmas, or θ this many sds.
+const SUSPECT: f64 = 3.5;
+/// The readings of a participant that are tried for leaving out, and the most that are left out.
+const MOST_TRIED: usize = 12;
+const MOST_LEFT_OUT: usize = 6;
+/// A reading whose removal leaves this much more deviance than the best one's is clearly not the culprit.
+const CLEARLY_WORSE: f64 = 6.0;
+/// Errors inflate sigma and so hide each other. The population is fitted again without them, at most this often.
+const ROUNDS: usize = 4;
+/// Until then sigma is at most this many times what the median residual implies.
+const MOST_INFLATED_SIGMA: f64 = 1.5;
+/// A participant far out widens the population. Averaged over that, θ is Student-t, with degrees of freedom that depend on
+/// how well the other participants settle the sd in question. These span the range.
+const FREEDOMS: [f64; 3] = [f64::INFINITY, 30.0, 5.0];
+/// A peak with this much more deviance than the highest cannot become the main mode.
+const NEGLIGIBLE_DEVIANCE: f64 = 40.0;
+const MOST_LISTED: usize = 50;
+
+/// A reading that the model cannot explain.
+struct Outlier {
+    manoeuvre: Manoeuvre,
+    /// What the participant's other readings suggest.
+    expected: f64,
+    /// Others that could as well be the wrong one.
+    rivals: Vec<Manoeuvre>,
+}
+
+/// What is wrong with one participant.
+struct Finding {
+    who: usize,
+    outliers: Vec<Outlier>,
+    /// The readings that are left.
+    kept: Vec<Manoeuvre>,
+    /// Whether even those put the participant outside the population.
+    is_far: bool,
+}
+
+/// The population at its mode, and each participant's posterior mean there.
+struct Population {
+    parameters: Vec<f64>,
+    theta: Vec<[f64; 3]>,
+    sigma: f64,
+}
+
+fn residual(theta: [f64; 3], manoeuvre: &Manoeuvre) -> f64 {
+    (manoeuvre.feno / expected_feno(theta, manoeuvre.flow)).ln().abs()
+}
+
+impl Population {
+    fn new(data: &FenoData) -> Self {
+        let priors = &FenoPriors::default();
+        let model = Model { data, design: &data.design, priors, truncation: Truncation::Joint, with_averages: false };
+        let (mut posterior, mut parameters) = (model.posterior(), Vec::new());
+        let mode = find_mode(&mut *posterior).centre;
+        posterior.moving(SEARCH_RULE).report(mode.as_slice(), &mut parameters);
+        let theta =
+            posterior.participant_means(&[mode.as_slice()]).into_iter().map(|[a, b, c, _]| [a, b, c]).collect_vec();
+
+        let each =
+            data.manoeuvres.iter().zip(&theta).flat_map(|(own, &theta)| own.iter().map(move |m| residual(theta, m)));
+        let mut residuals = each.collect_vec();
+        let (count, middle) = (residuals.len() as f64, residuals.len() / 2);
+        // A participant's curve takes up about two degrees of freedom.
+        let share_left = (1.0 - 2.0 * theta.len() as f64 / count).max(0.1);
+        let robust = 1.4826 * *residuals.select_nth_unstable_by(middle, f64::total_cmp).1 / share_left.sqrt();
+        Self { sigma: parameters[parameters.len() - 1].min(MOST_INFLATED_SIGMA * robust), parameters, theta }
+    }
+
+    fn expectation(&self, data: &FenoData, who: usize) -> Option<Expectation> {
+        let mut expectation = Expectation::new(data, who, &self.parameters)?;
+        expectation.sigma = self.sigma;
+        Some(expectation)
+    }
+}
+
+/// The value that the largest of `count` chi-squared variables exceeds with the chance [`FALSE_ALARM`].
+fn bonferroni(freedom: f64, count: usize) -> f64 {
+    ChiSquared::new(freedom).expect("positive").inverse_cdf(1.0 - FALSE_ALARM / count as f64)
+}
+
+/// Leaves out readings one by one, for as long as a likelihood-ratio test says that one is wrong.
+fn examine(data: &FenoData, who: usize, population: &Population, limits: [f64; 2]) -> Option<Finding> {
+    let (expectation, theta) = (population.expectation(data, who)?, population.theta[who]);
+    let mut kept = data.manoeuvres[who].clone();
+    let fits = |m: &Manoeuvre| residual(theta, m) < SUSPECT * expectation.sigma;
+    if kept.iter().all(fits) && expectation.squared_distance(theta) < SUSPECT * SUSPECT {
+        return None;
+    }
+    let (mut best, mut outliers) = (*expectation.peaks(&kept).first()?, Vec::new());
+    while kept.len() > 1 && outliers.len() < MOST_LEFT_OUT && best.deviance > limits[0] / 2.0 {
+        let by_misfit = (0..kept.len())
+            .sorted_by(|&a, &b| residual(best.theta, &kept[b]).total_cmp(&residual(best.theta, &kept[a])));
+        let without = |k: usize| Some((k, *expectation.peaks(&[&kept[..k], &kept[k + 1..]].concat()).first()?));
+        let tried =
+            by_misfit.take(MOST_TRIED).filter_map(without).sorted_by(|a, b| a.1.deviance.total_cmp(&b.1.deviance));
+        let tried = tried.collect_vec();
+        let Some(&(culprit, peak)) = tried.first().filter(|(_, peak)| best.deviance - peak.deviance > limits[0]) else {
+            break;
+        };
+        let rivals = tried[1..].iter().filter(|(_, own)| own.deviance < peak.deviance + CLEARLY_WORSE);
+        let rivals = rivals.map(|&(k, _)| kept[k]).collect();
+        let manoeuvre = kept.remove(culprit);
+        outliers.push(Outlier { manoeuvre, expected: expected_feno(peak.theta, manoeuvre.flow), rivals });
+        best = peak;
+    }
+    let is_far = expectation.squared_distance(best.theta) > limits[1];
+    (is_far || !outliers.is_empty()).then_some(Finding { who, outliers, kept, is_far })
+}
+
+/// The findings, and the population that the rest of the data give.
+fn find(data: &FenoData) -> (Vec<Finding>, Population) {
+    let limits = [bonferroni(1.0, data.manoeuvre_count()), bonferroni(3.0, data.ids.len())];
+    let (mut population, mut named) = (Population::new(data), 0);
+    for round in 1.. {
+        let everyone = (0..data.ids.len()).into_par_iter();
+        let findings: Vec<_> = everyone.filter_map(|who| examine(data, who, &population, limits)).collect();
+        let count = findings.iter().map(|finding| finding.outliers.len()).sum();
+        if std::mem::replace(&mut named, count) == count || round == ROUNDS {
+            return (findings, population);
+        }
+        let mut manoeuvres = data.manoeuvres.clone();
+        findings.iter().for_each(|finding| manoeuvres[finding.who].clone_from(&finding.kept));
+        let Ok(cleaned) = FenoData::new(data.ids.clone(), manoeuvres, data.design.clone()) else {
+            return (findings, population);
+        };
+        population = Population::new(&cleaned);
+    }
+    unreachable!("the loop returns")
+}
+
+fn has_several_peaks(data: &FenoData, who: usize, population: &Population) -> bool {
+    let Some(mut expectation) = population.expectation(data, who) else { return true };
+    FREEDOMS.into_iter().any(|freedom| {
+        expectation.freedom = freedom;
+        let peaks = expectation.peaks(&data.manoeuvres[who]);
+        peaks.get(1).is_some_and(|second| second.deviance < peaks[0].deviance + NEGLIGIBLE_DEVIANCE)
+    })
+}
+
+impl Finding {
+    fn describe(&self, data: &FenoData, places: &Places) -> Vec<String> {
+        let (who, id) = (self.who, &data.ids[self.who]);
+        let reading = |Outlier { manoeuvre, expected, rivals }: &Outlier| {
+            let rivals: String =
+                rivals.iter().map(|rival| format!(" (or {} is wrong)", places.of(who, rival))).collect();
+            let (place, Manoeuvre { feno, flow, .. }) = (places.of(who, manoeuvre), manoeuvre);
+            format!(
+                "{place}: `{id}` has {feno} ppb at {flow} mL/s, where the other readings suggest {expected:.1}{rivals}"
+            )
+        };
+        let far =
+            self.is_far.then(|| format!("{}: `{id}` is far from all other participants", places.of_participant(who)));
+        self.outliers.iter().map(reading).chain(far).collect()
+    }
+}
+
+/// Returns a warning that names what the model cannot explain, if there is anything. If that could leave
+/// a posterior in a minor mode, it also sets [`FenoData::doubt`].
+pub fn screen(data: &mut FenoData, places: &Places) -> Option<String> {
+    let (findings, population) = find(data);
+    let split = findings.par_iter().find_first(|finding| has_several_peaks(data, finding.who, &population));
+    data.doubt = split.map(|finding| {
+        let place = finding.outliers.first().map(|outlier| places.of(finding.who, &outlier.manoeuvre));
+        format!(
+            "the posterior may have a heavier mode: the model can account for {} in more than one way; correct it or leave it out",
+            place.unwrap_or_else(|| format!("the participant in {}", places.of_participant(finding.who)))
+        )
+    });
+    let lines = findings.iter().flat_map(|finding| finding.describe(data, places)).collect_vec();
+    let more = (lines.len() > MOST_LISTED).then(|| format!("and {} more", lines.len() - MOST_LISTED));
+    let listed = lines.iter().take(MOST_LISTED).chain(&more).join("\n  ");
+    (!lines.is_empty()).then(|| format!("the model cannot explain these readings, so check them:\n  {listed}"))
+}
