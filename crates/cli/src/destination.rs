@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
-use simnuts_store::{Frame, lock_folder, require, write_atomically};
+use simnuts_store::{Frame, finish_replacing, lock_folder, replace_files, require, write_atomically};
 use simnuts_study::Folder;
 
 use crate::inspect;
@@ -39,6 +39,7 @@ pub(crate) struct Claim<'a> {
 impl Destination {
     /// Refuses a folder with other results. `input` is a file that must survive.
     pub fn claim(&self, identity: String, input: Option<&Path>) -> Result<Claim<'_>> {
+        finish_replacing(&self.out)?;
         let identity = format!("simnuts, format 1\n{identity}");
         let claim = Claim { destination: self, identity, input: input.and_then(|input| input.canonicalize().ok()) };
         claim.replaced_files(&["estimates.parquet", "bench.parquet", REPORT, RECORD].map(String::from)).map(|_| claim)
@@ -83,16 +84,21 @@ impl Claim<'_> {
         Ok(earlier)
     }
 
-    /// Writes the tables, by the stems of their names and in order, and then the report.
+    /// Writes the tables, by the stems of their names, and the report. Earlier results stay until all are written.
     pub fn write(&self, tables: &IndexMap<String, Frame>) -> Result<()> {
         let out = &self.destination.out;
         let names =
             tables.keys().map(|stem| format!("{stem}.parquet")).chain([REPORT, RECORD].map(String::from)).collect_vec();
         let lock = lock_folder(out)?;
-        self.replaced_files(&names)?.into_iter().try_for_each(fs::remove_file)?;
-        write_atomically(&out.join(RECORD), |file| Ok(writeln!(file, "{}\n\n{}", self.identity, names.join("\n"))?))?;
-        tables.values().zip(&names).try_for_each(|(table, name)| table.write_parquet(&out.join(name)))?;
+        replace_files(out, &self.replaced_files(&names)?, |staging| {
+            write_atomically(&staging.join(RECORD), |file| {
+                Ok(writeln!(file, "{}\n\n{}", self.identity, names.join("\n"))?)
+            })?;
+            tables.values().zip(&names).try_for_each(|(table, name)| table.write_parquet(&staging.join(name)))?;
+            simnuts_report::write(staging).map(drop)
+        })?;
         drop(lock);
-        inspect::write_report(out)
+        inspect::announce_report(&out.join(REPORT));
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use itertools::Itertools;
 use simnuts_report::tables::{self, TextTable};
-use simnuts_store::{Frame, Source, lock_folder, write_atomically};
+use simnuts_store::{Frame, Source, finish_replacing, lock_folder, write_atomically};
 use simnuts_study::{Build, Folder, Numbering, Ranges, Registry};
 
 use crate::{args::one_of, terminal};
@@ -49,14 +49,34 @@ pub(crate) fn mixture<'a>(builds: impl Iterator<Item = &'a Build>) -> Option<Str
     })
 }
 
-fn open(dir: &Path) -> Result<Folder> {
-    let folder = Folder::open(dir)?;
-    warn_of_damage(&folder, "its fits count as missing until the study is run again");
+/// Says so if there were fits that only `estimates.parquet` still had.
+pub(crate) fn recover(folder: &mut Folder) -> Result<()> {
+    let fits = folder.recover()?;
+    if fits > 0 {
+        terminal::warn(format_args!(
+            "warning: {} fits were missing from pieces/, and have been recovered from estimates.parquet",
+            HumanCount(fits)
+        ));
+    }
+    Ok(())
+}
+
+fn open(dir: &Path, registry: &Registry) -> Result<Folder> {
+    let mut folder = Folder::open(dir)?;
+    warn_of_damage(&folder, "any fits that cannot be recovered count as missing until the study is run again");
+    folder.adopt_copied(registry)?;
+    recover(&mut folder)?;
+    if folder.unlisted() > 0 {
+        terminal::warn(format_args!(
+            "warning: pieces/ also holds {} fits of another config, which are left out; `run` with it takes them in",
+            HumanCount(folder.unlisted())
+        ));
+    }
     Ok(folder)
 }
 
-pub(crate) fn status(dir: &Path) -> Result<()> {
-    let folder = open(dir)?;
+pub(crate) fn status(dir: &Path, registry: &Registry) -> Result<()> {
+    let folder = open(dir, registry)?;
     let progress = folder.progress().collect_vec();
     let mut totals = TextTable::new("Fits", ["method", "done", "missing"], 1);
     for (method, own) in progress.iter().into_group_map_by(|own| &own.method).into_iter().sorted_by_key(|group| group.0)
@@ -130,9 +150,11 @@ pub(crate) fn gather(folder: &mut Folder, dir: &Path, wants_csv: bool) -> Result
 }
 
 pub(crate) fn summarize(args: &SummarizeArgs, registry: &Registry) -> Result<()> {
-    let mut folder = open(&args.dir)?;
+    let mut folder = open(&args.dir, registry)?;
     for path in &args.add {
-        let fits = folder.add_outside(&Source { path: path.clone(), sheet: None }, args.numbering, registry)?;
+        let (fits, remarks) =
+            folder.add_outside(&Source { path: path.clone(), sheet: None }, args.numbering, registry)?;
+        remarks.iter().for_each(|remark| terminal::warn(format_args!("{}: {remark}", path.display())));
         terminal::note(format_args!("Added {fits} fits from {}.", path.display()));
     }
     gather(&mut folder, &args.dir, args.csv)
@@ -152,11 +174,21 @@ fn write_csv(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn report(dir: &Path) -> Result<()> {
-    if Folder::is_ahead_of_its_summary(dir) { gather(&mut open(dir)?, dir, false) } else { write_report(dir) }
+pub(crate) fn report(dir: &Path, registry: &Registry) -> Result<()> {
+    if Folder::exists(dir) {
+        let mut folder = open(dir, registry)?;
+        if !folder.is_summarized() {
+            return gather(&mut folder, dir, false);
+        }
+    }
+    finish_replacing(dir)?;
+    write_report(dir)
 }
 
-pub(crate) fn write_report(dir: &Path) -> Result<()> {
-    terminal::note(format_args!("The report is {}.", simnuts_report::write(dir)?.display()));
-    Ok(())
+fn write_report(dir: &Path) -> Result<()> {
+    simnuts_report::write(dir).map(|path| announce_report(&path))
+}
+
+pub(crate) fn announce_report(path: &Path) {
+    terminal::note(format_args!("The report is {}.", path.display()));
 }

@@ -59,9 +59,9 @@ fn execute(cli: Cli, registry: &Registry) -> Result<Ending> {
     match cli.command {
         Command::Fit(model) => return fit::fit(&model, threads),
         Command::Run(args) => run::run(&args, registry, threads),
-        Command::Status { dir } => inspect::status(&dir),
+        Command::Status { dir } => inspect::status(&dir, registry),
         Command::Summarize(args) => inspect::summarize(&args, registry),
-        Command::Report { dir } => inspect::report(&dir),
+        Command::Report { dir } => inspect::report(&dir, registry),
         Command::Replay(args) => replay::replay(&args, registry),
         Command::Submit(args) => submit::submit(&args, registry, cli.threads),
         Command::Simulate(args) => simulate::simulate(&args, registry),

@@ -71,14 +71,15 @@ pub(crate) fn deliver(claim: &Claim, heading: Heading, analyses: &[Analysis]) ->
     estimates = estimates.noting("tables", files.keys().join("\n"));
     terminal::note(remarks);
     let text = tables::estimates(&estimates)?;
-    // The estimates come last, so that a folder which has them is complete.
     files.insert("estimates".into(), estimates);
     claim.write(&files)?;
     terminal::table(&text)?;
     heading.warning.iter().for_each(|warning| terminal::warn(format_args!("warning: {warning}")));
     for Analysis { method, outcome, .. } in analyses.iter().filter(|own| own.outcome.status != Status::Ok) {
-        let what =
-            if outcome.status == Status::Failed { "failed" } else { "has not converged, so do not use its numbers" };
+        let what = match outcome.status {
+            Status::NotConverged => "has not converged, so do not use its numbers",
+            _ => "failed",
+        };
         terminal::warn(format_args!("warning: {method} {what}: {}", outcome.message));
     }
     Ok(())

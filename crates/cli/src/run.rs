@@ -112,7 +112,9 @@ pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()
     if args.dry_run {
         return dry_run(&study, &folder, &job, threads).with_context(|| args.job.describe());
     }
-    inspect::warn_of_damage(&folder, "it will be computed again");
+    inspect::warn_of_damage(&folder, "its fits will be recovered or computed again");
+    folder.register(&study, &job).with_context(|| args.job.describe())?;
+    inspect::recover(&mut folder)?;
     let watcher = Watcher { bar: terminal::progress_bar("fits"), stop: Arc::default() };
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&watcher.stop))?;

@@ -6,15 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use rayon::prelude::*;
 use simnuts_store::{Column, Frame, require, write_atomically, write_parquet_in_batches};
-use simnuts_study::{Ranges, Registry, Study, config::MAX_REPLICATES};
+use simnuts_study::{Ranges, Registry, Replicate, config::MAX_REPLICATES};
 
 use crate::{run, terminal};
 
 const MOST_DATA_SETS: u64 = 100_000_000;
+/// A generator that fails this often in a row is taken to fail always.
+const MOST_TRIED: usize = 1000;
 const ROWS_PER_BATCH: usize = 1 << 17;
 
 #[derive(clap::Args)]
@@ -46,8 +48,8 @@ pub(crate) struct Args {
 }
 
 type Sink<'a> = &'a mut dyn FnMut(&Frame) -> Result<()>;
-/// Makes a table from a scenario's number and a replicate's.
-type Make<'a> = &'a (dyn Fn(u32, u32) -> Result<Frame> + Sync);
+/// Makes a table from a scenario's number and a replicate's, or says why the generator could not.
+type Make<'a> = &'a (dyn Fn(u32, u32) -> Result<Frame, String> + Sync);
 
 fn is_csv(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"))
@@ -68,45 +70,53 @@ fn is_replaceable(path: &Path, table: &Frame) -> bool {
         && (found.is_empty() || found == own)
 }
 
-fn truth(study: &Study, scenario: u32, replicate: u32) -> Result<Frame> {
-    let replicate = study.replicate(scenario as usize - 1, replicate);
+fn truth(replicate: &Replicate) -> Result<Frame> {
     let (names, values): (Vec<_>, Vec<_>) = replicate.truth()?.unzip();
     Ok(Frame::default().with("parameter", Column::texts(names)).with("truth", Column::Float(values)))
 }
 
 impl Args {
-    fn stream(&self, make: Make, sink: Sink) -> Result<()> {
-        let mut batch = Frame::default();
-        for chunk in &self
-            .scenario
-            .numbers()
-            .cartesian_product(self.replicate.numbers())
-            .chunks(8 * rayon::current_num_threads())
-        {
-            for table in chunk
-                .collect_vec()
-                .into_par_iter()
-                .map(|(scenario, replicate)| make(scenario, replicate))
-                .collect::<Vec<_>>()
-            {
+    /// Returns a complaint for each data set that the generator could not make.
+    fn stream(&self, make: Make, sink: Sink) -> Result<Vec<String>> {
+        let (mut batch, mut failures) = (Frame::default(), Vec::new());
+        let all = self.scenario.numbers().cartesian_product(self.replicate.numbers());
+        for chunk in &all.chunks(8 * rayon::current_num_threads()) {
+            let tables = chunk.collect_vec().into_par_iter().map(|(scenario, replicate)| make(scenario, replicate));
+            for table in tables.collect::<Vec<_>>() {
                 if batch.rows() >= ROWS_PER_BATCH {
                     sink(&std::mem::take(&mut batch))?;
                 }
-                batch.append(table?.noting("kind", "simulated"))?;
+                match table {
+                    Ok(table) => batch.append(table.noting("kind", "simulated"))?,
+                    Err(failure) => failures.push(failure),
+                }
             }
         }
-        sink(&batch)
+        if !batch.columns.is_empty() {
+            sink(&batch)?;
+        }
+        Ok(failures)
     }
 
-    fn write(&self, path: &Path, make: Make) -> Result<()> {
+    /// The first table of a scenario that the generator can make.
+    fn first(&self, make: Make, scenario: u32) -> Result<Frame> {
+        let mut tables = self.replicate.numbers().take(MOST_TRIED).map(|replicate| make(scenario, replicate));
+        let first = tables.next().expect("a list is not empty");
+        first.or_else(|failure| tables.find_map(Result::ok).ok_or(anyhow!(failure)))
+    }
+
+    fn write(&self, path: &Path, make: Make) -> Result<Vec<String>> {
+        let mut failures = Vec::new();
+        let mut stream = |sink: Sink| self.stream(make, sink).map(|own| failures = own);
         if is_csv(path) {
             let mut is_first = true;
             write_atomically(path, |file| {
-                self.stream(make, &mut |batch| batch.write_csv_rows(&mut *file, std::mem::take(&mut is_first)))
+                stream(&mut |batch| batch.write_csv_rows(&mut *file, std::mem::take(&mut is_first)))
             })
         } else {
-            write_parquet_in_batches(path, |writer| self.stream(make, &mut |batch| writer.write(batch)))
-        }
+            write_parquet_in_batches(path, |writer| stream(&mut |batch| writer.write(batch)))
+        }?;
+        Ok(failures)
     }
 }
 
@@ -125,18 +135,15 @@ pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
     require!(args.replicate.last() <= MAX_REPLICATES, "a replicate's number is beyond the limit of {MAX_REPLICATES}");
 
     let is_bare = count == 1 && is_csv(&args.out);
-    let labelled = |table: Frame, scenario: u32, replicate: u32| {
+    let labelled = |table: fn(&Replicate) -> Result<Frame>, scenario: u32, replicate: u32| {
+        let table = table(&study.replicate(scenario as usize - 1, replicate))
+            .map_err(|error| format!("scenario {scenario}, replicate {replicate}: {error}"))?;
         let label = |number: u32| Column::counts(std::iter::repeat_n(number as usize, table.rows()));
-        if is_bare {
-            table
-        } else {
-            Frame::default().with("scenario", label(scenario)).with("replicate", label(replicate)).beside(table)
-        }
+        let labels = Frame::default().with("scenario", label(scenario)).with("replicate", label(replicate));
+        Ok(if is_bare { table } else { labels.beside(table) })
     };
-    let data = |scenario: u32, replicate: u32| {
-        Ok(labelled(study.replicate(scenario as usize - 1, replicate).table()?, scenario, replicate))
-    };
-    let truths = |scenario: u32, replicate: u32| Ok(labelled(truth(&study, scenario, replicate)?, scenario, replicate));
+    let data = |scenario: u32, replicate: u32| labelled(|replicate| replicate.table(), scenario, replicate);
+    let truths = |scenario: u32, replicate: u32| labelled(truth, scenario, replicate);
     let mut files: Vec<(PathBuf, Make)> = vec![(args.out.clone(), &data)];
     if !is_bare {
         files.push((args.out.with_extension(format!("truth.{}", extension.display())), &truths));
@@ -145,22 +152,26 @@ pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
         let layouts = args
             .scenario
             .numbers()
-            .map(|scenario| Ok(make(scenario, 1)?.take(0..0)))
+            .map(|scenario| Ok(args.first(make, scenario)?.take(0..0)))
             .collect::<Result<Vec<Frame>>>()?;
         require!(
             layouts.iter().all(|own| own.columns.keys().eq(layouts[0].columns.keys())),
             "these scenarios have different columns, so they need separate files"
         );
         require!(
-            args.overwrite || is_replaceable(path, &make(args.scenario.last(), args.replicate.last())?),
+            args.overwrite || is_replaceable(path, &args.first(make, args.scenario.last())?),
             "{} exists and holds something else; use another --out, or --overwrite",
             path.display()
         );
     }
     std::fs::create_dir_all(args.out.parent().unwrap_or(Path::new("")))?;
+    let mut failures = Vec::new();
     for (path, make) in &files {
-        args.write(path, make)?;
+        failures = args.write(path, make)?;
         terminal::note(format_args!("Wrote {}.", path.display()));
+    }
+    if let Some(first) = failures.first() {
+        terminal::warn(format_args!("warning: {} data sets are left out, such as {first}", failures.len()));
     }
     Ok(())
 }

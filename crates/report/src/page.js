@@ -32,6 +32,8 @@ function combine(figure) {
 }
 
 for (const menu of menus) menu.addEventListener("change", showChosen);
+// On the way back to a page, a browser restores its menus after this script has run, and fires no `change`.
+window.addEventListener("pageshow", showChosen);
 showChosen();
 for (const button of document.querySelectorAll("button.save")) {
   button.addEventListener("click", () => {

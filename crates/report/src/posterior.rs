@@ -16,7 +16,8 @@ const POINTS_IN_A_TRACE: usize = 300;
 const RANK_BINS: usize = 20;
 
 /// What to do about a problem, by how its message begins.
-const ADVICE: [(&str, &str); 6] = [
+const ADVICE: [(&str, &str); 7] = [
+    ("the chains miss", "Part of the posterior may be missing. Use tighter priors on the sds, or a simpler model."),
     (
         "too many divergences",
         "The sampler could not follow the posterior everywhere, so part of it may be missing. Use tighter priors on the sds, or a simpler model.",

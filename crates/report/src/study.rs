@@ -228,7 +228,7 @@ pub(crate) fn page(folder: &Path) -> Result<Markup> {
             @match passes {
                 Some(true) => p.good { "The ranks are consistent with a correct posterior." },
                 Some(false) => p.bad { "The ranks are not uniform: the fit does not match the model that made the data." },
-                None => p.bad { "There is no verdict: converged fits are missing." },
+                None => p.bad { "There is no verdict: the fits are too few to judge. It takes 50 in each scenario, and 90% must converge." },
             }
             (page::table(&table))
         }

@@ -77,8 +77,13 @@ impl Replicates {
 
     pub fn zip_plots(&self, layout: &Layout, scenario: usize, setting: &str) -> Result<Markup> {
         let panel = |(title, replicates): (String, &[Replicate])| {
+            // An open end is drawn at the edge of the plot, and such intervals are sorted by the end that they have.
+            let ends = replicates.iter().flat_map(|own| [own.low, own.high]).filter(|end| end.is_finite());
+            let edge = ends.fold(0.0, |edge, end| end.abs().max(edge));
+            let replicates =
+                replicates.iter().map(|own| Replicate { low: own.low.max(-edge), high: own.high.min(edge), ..*own });
             let distance = |own: &Replicate| (own.low + own.high).abs() / (own.high - own.low);
-            let sorted = replicates.iter().sorted_by(|a, b| distance(a).total_cmp(&distance(b))).collect_vec();
+            let sorted = replicates.sorted_by(|a, b| distance(a).total_cmp(&distance(b))).collect_vec();
             let count = sorted.len().min(ZIP_LINES);
             let lines = (0..count).map(|k| (k as f64 + 0.5) / count as f64).map(|share| {
                 let own = sorted[(share * sorted.len() as f64) as usize];

@@ -9,6 +9,7 @@ use arrow_array::{
     types::{Float64Type, Int32Type},
 };
 use arrow_schema::{DataType, Field, Schema};
+use indexmap::IndexMap;
 use parquet::{
     arrow::{
         ArrowWriter, ProjectionMask,
@@ -17,7 +18,7 @@ use parquet::{
     },
     basic::Compression,
     file::{
-        metadata::KeyValue,
+        metadata::{KeyValue, ParquetMetaData},
         properties::{EnabledStatistics, WriterProperties},
         writer::SerializedFileWriter,
     },
@@ -122,6 +123,11 @@ fn from_arrow(batch: &RecordBatch) -> Result<Frame> {
     Ok(frame)
 }
 
+fn notes(metadata: &ParquetMetaData) -> IndexMap<String, String> {
+    let pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+    pairs.filter_map(|note| Some((note.key.clone(), note.value.clone()?))).collect()
+}
+
 impl Frame {
     /// Writes a Parquet file.
     pub fn write_parquet(&self, path: &Path) -> Result<()> {
@@ -137,16 +143,8 @@ impl Frame {
 
     /// Reads only the notes of a Parquet file.
     pub fn read_notes(path: &Path) -> Result<Self> {
-        let mut notes = Self::default();
-        Self::read_batches(
-            path,
-            |_| false,
-            |batch| {
-                notes.notes.extend(batch.notes);
-                Ok(())
-            },
-        )?;
-        Ok(notes)
+        let attempt = || anyhow::Ok(notes(ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?.metadata()));
+        Ok(Self { notes: attempt().with_context(|| format!("cannot read {}", path.display()))?, ..Self::default() })
     }
 
     /// Reads the columns that `wanted` accepts, a batch at a time. The first batch has the notes and no rows.
@@ -157,7 +155,7 @@ impl Frame {
     ) -> Result<()> {
         let mut attempt = || {
             let builder = ParquetRecordBatchReaderBuilder::try_new(File::open(path)?)?;
-            let notes = builder.metadata().file_metadata().key_value_metadata().cloned().unwrap_or_default();
+            let notes = notes(builder.metadata());
             let fields = builder.schema().fields().iter().enumerate();
             let mask = ProjectionMask::roots(
                 builder.parquet_schema(),
@@ -165,7 +163,7 @@ impl Frame {
             );
             let reader = builder.with_projection(mask).with_batch_size(1 << 16).build()?;
             let mut empty = from_arrow(&RecordBatch::new_empty(reader.schema()))?;
-            empty.notes = notes.into_iter().filter_map(|note| Some((note.key, note.value?))).collect();
+            empty.notes = notes;
             visit(empty)?;
             reader.into_iter().try_for_each(|batch| visit(from_arrow(&batch?)?))
         };

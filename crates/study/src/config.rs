@@ -151,11 +151,13 @@ impl Config {
 
     fn set(&mut self, assignment: &str) -> Result<()> {
         let Some((key, text)) = assignment.split_once('=') else { bad_input!("write it as KEY=VALUE") };
-        let key = key.trim().trim_start_matches("settings.");
+        let key = key.trim();
         let value =
             parse_toml(&format!("value = {text}")).map_or_else(|_| text.trim().into(), |mut one| one["value"].take());
         let Value::Object(mut top) = serde_json::to_value(&*self)? else { unreachable!("a struct is an object") };
-        if let Some(slot) = top.get_mut(key) {
+        if let Some(setting) = key.strip_prefix("settings.") {
+            self.fix_setting(setting, value);
+        } else if let Some(slot) = top.get_mut(key) {
             *slot = value;
             *self = Self::from_values(top)?;
         } else if let Some(axis) = key.strip_prefix("grid.") {
@@ -169,12 +171,17 @@ impl Config {
                 None => bad_input!("the study has no method `{name}`; {hint}"),
             }
         } else {
-            for axis in self.grid.iter_mut().filter_map(|block| block.get_mut(key)) {
-                *axis = Value::Array(vec![value.clone()]);
-            }
-            self.settings.insert(key.into(), value);
+            self.fix_setting(key, value);
         }
         Ok(())
+    }
+
+    /// Gives a setting one value, even if it is an axis.
+    fn fix_setting(&mut self, key: &str, value: Value) {
+        for axis in self.grid.iter_mut().filter_map(|block| block.get_mut(key)) {
+            *axis = Value::Array(vec![value.clone()]);
+        }
+        self.settings.insert(key.into(), value);
     }
 
     fn check(&self) -> Result<()> {
@@ -244,6 +251,14 @@ mod tests {
         let config = Config::parse(BASE, &["a=1e3", "seed=7", "m.prior=paper"].map(String::from)).unwrap();
         assert_eq!((config.scenarios().len(), config.seed), (2, 7));
         assert_eq!((&config.scenarios()[1]["a"], &config.methods[0]["prior"]), (&1000.into(), &"paper".into()));
+    }
+
+    #[test]
+    fn a_setting_may_have_the_name_of_a_key_of_the_study() {
+        let overrides = ["settings.margin=1", "settings.level=0.5", "settings.seed=9", "settings.m.x=2"];
+        let config = Config::parse(BASE, &overrides.map(String::from)).unwrap();
+        assert_eq!((config.margin, config.level, config.seed), (0.0, 0.95, 1));
+        assert_eq!(Value::Object(config.settings).to_string(), r#"{"margin":1,"level":0.5,"seed":9,"m.x":2}"#);
     }
 
     proptest! {

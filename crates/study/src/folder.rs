@@ -1,6 +1,7 @@
 //! A study's folder: its manifest and its stored fits.
 
 use std::{
+    fmt::Display,
     fs,
     ops::Range,
     path::{Path, PathBuf},
@@ -9,7 +10,8 @@ use std::{
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde_json::Value;
-use simnuts_store::{InputError, bad_input, lock_folder, require, write_atomically};
+use simnuts_store::{Frame, InputError, bad_input, lock_folder, require, write_atomically};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     Build, Config, Outcome, Ranges, Registry, Study,
@@ -18,7 +20,13 @@ use crate::{
 };
 
 const MANIFEST: &str = "study.json";
+/// A copy, since the pieces mean nothing without it.
+const SPARE_MANIFEST: &str = ".study.json";
 const PIECES: &str = "pieces";
+pub(crate) const ESTIMATES: &str = "estimates.parquet";
+pub(crate) const TABLES: [&str; 3] = [ESTIMATES, "summary.parquet", "outcomes.parquet"];
+/// The note in each table that says which [contents](Folder::contents) it was made from.
+pub(crate) const CONTENTS: &str = "contents";
 
 /// A folder of results.
 pub struct Folder {
@@ -27,30 +35,43 @@ pub struct Folder {
     pub(crate) index: Index,
 }
 
-fn read_manifest(folder: &Path) -> Result<Manifest> {
-    let path = folder.join(MANIFEST);
-    let damaged = |error| InputError(format!("{} is damaged: {error}", path.display()));
-    let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    let json: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+/// The manifest's file, if there is one. The hidden copy does not outlive the results, as after `rm -r results/*`.
+fn manifest_path(folder: &Path) -> Option<PathBuf> {
+    let has = |name: &str| folder.join(name).exists();
+    let spare = (has(SPARE_MANIFEST) && (has(PIECES) || has(ESTIMATES))).then_some(SPARE_MANIFEST);
+    has(MANIFEST).then_some(MANIFEST).or(spare).map(|name| folder.join(name))
+}
+
+fn read_manifest(path: &Path) -> Result<Manifest> {
+    let damaged = |error: &dyn Display| {
+        InputError(format!("{} is damaged: {error}; remove it, and `run` recovers the study", path.display()))
+    };
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let json: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
     require!(
         json["format"] == FORMAT,
         "{} has format {}, but this version reads format {FORMAT}",
         path.display(),
         json["format"]
     );
-    Ok(serde_json::from_value(json).map_err(damaged)?)
+    let manifest: Manifest = serde_json::from_value(json).map_err(|error| damaged(&error))?;
+    manifest.check().map_err(|error| damaged(&error))?;
+    Ok(manifest)
 }
 
 impl Folder {
     /// Whether `path` is a study's folder.
     pub fn exists(path: &Path) -> bool {
-        path.join(MANIFEST).exists()
+        manifest_path(path).is_some()
     }
 
     /// Opens a folder, which may be in use.
     pub fn open(path: &Path) -> Result<Self> {
-        require!(Self::exists(path), "{} is not a study's folder: it has no {MANIFEST}", path.display());
-        Ok(Self { path: path.into(), manifest: read_manifest(path)?, index: Index::scan(&path.join(PIECES))? })
+        let Some(manifest) = manifest_path(path) else {
+            let advice = if path.join(PIECES).exists() { "; `run` with its config recovers it" } else { "" };
+            bad_input!("{} is not a study's folder: it has no {MANIFEST}{advice}", path.display());
+        };
+        Ok(Self { path: path.into(), manifest: read_manifest(&manifest)?, index: Index::scan(&path.join(PIECES))? })
     }
 
     /// Opens the folder for `study`, or imagines a new one. Nothing is written.
@@ -59,36 +80,63 @@ impl Folder {
             return Self::open(path);
         }
         require!(!path.is_file(), "{} is a file, not a folder", path.display());
-        // The manifest is looked for again, since another process may have made the folder meanwhile.
-        let taken =
-            ["estimates.parquet", "summary.parquet", "outcomes.parquet", "summary.csv", "bench.parquet", "report.html"]
-                .map(|name| path.join(name));
-        if let Some(file) = taken.iter().find(|file| file.exists() && !Self::exists(path)) {
-            bad_input!("{} exists but is not from a study that can be continued; use another --out", file.display());
+        let mut folder =
+            Self { path: path.into(), manifest: Manifest::new(study), index: Index::scan(&path.join(PIECES))? };
+        let taken = TABLES.into_iter().chain(["summary.csv", "bench.parquet", "report.html"]);
+        let Some(file) = taken.map(|name| path.join(name)).find(|file| file.exists()) else { return Ok(folder) };
+        // Another process may have made the folder meanwhile.
+        if Self::exists(path) {
+            return Self::open(path);
         }
-        Ok(Self { path: path.into(), manifest: Manifest::new(study), index: Index::scan(&path.join(PIECES))? })
+        require!(
+            folder.rebuild_manifest(study)?,
+            "{} exists but is not from a study that this config can continue; use another --out",
+            file.display()
+        );
+        Ok(folder)
     }
 
     /// Changes the manifest, starting from what is on the disk now, with other processes locked out.
-    pub(crate) fn update<T>(&mut self, change: impl FnOnce(&mut Manifest) -> Result<T>) -> Result<T> {
+    pub(crate) fn update<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let _lock = lock_folder(&self.path)?;
-        let mut before = None;
-        if Self::exists(&self.path) {
-            self.manifest = read_manifest(&self.path)?;
-            before = Some(serde_json::to_vec_pretty(&self.manifest)?);
+        if let Some(path) = manifest_path(&self.path) {
+            self.manifest = read_manifest(&path)?;
         }
-        let result = change(&mut self.manifest)?;
-        let after = serde_json::to_vec_pretty(&self.manifest)?;
-        if before.as_ref() != Some(&after) {
-            write_atomically(&self.path.join(MANIFEST), |file| Ok(std::io::Write::write_all(file, &after)?))?;
+        let result = change(self)?;
+        let bytes = serde_json::to_vec_pretty(&self.manifest)?;
+        for path in [MANIFEST, SPARE_MANIFEST].map(|name| self.path.join(name)) {
+            if fs::read(&path).ok().as_ref() != Some(&bytes) {
+                write_atomically(&path, |file| Ok(std::io::Write::write_all(file, &bytes)?))?;
+            }
         }
         Ok(result)
     }
 
-    /// Whether the study in `path` has stored fits since it was last summarized.
-    pub fn is_ahead_of_its_summary(path: &Path) -> bool {
-        let modified = |name: &str| path.join(name).metadata().and_then(|file| file.modified()).ok();
-        Self::exists(path) && (modified("summary.parquet").is_none() || modified(PIECES) > modified("summary.parquet"))
+    /// A hash of the manifest and of which fits are stored. Files' times say nothing once they have been copied.
+    pub(crate) fn contents(&self) -> String {
+        let done = self.manifest.plans().map(|(_, _, plan)| self.index.done(plan.series).to_string()).collect_vec();
+        format!(
+            "{:016x}",
+            xxh3_64(&serde_json::to_vec(&(&self.manifest, done)).expect("plain values have a JSON form"))
+        )
+    }
+
+    /// Whether each of `tables` was made from what the folder holds now.
+    pub(crate) fn is_shown_by(&self, tables: &[&str]) -> bool {
+        let contents = self.contents();
+        tables
+            .iter()
+            .all(|name| Frame::read_notes(&self.path.join(name)).is_ok_and(|notes| notes.note(CONTENTS) == contents))
+    }
+
+    /// Whether the tables were made from what the folder holds now.
+    pub fn is_summarized(&self) -> bool {
+        self.is_shown_by(&TABLES)
+    }
+
+    /// Reads the pieces again, which other processes may have added to.
+    pub(crate) fn rescan(&mut self) -> Result<()> {
+        Index::scan(&self.path.join(PIECES)).map(|index| self.index = index)
     }
 
     pub(crate) fn writer(&self, build: Option<Build>) -> Writer {

@@ -1,16 +1,21 @@
 //! `study.json`: what a folder's scenarios and methods mean, and what has been asked of them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use indexmap::IndexSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use simnuts_store::{Frame, bad_input};
-use xxhash_rust::xxh3::xxh3_64;
+use simnuts_store::{Frame, bad_input, require};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Config, Study, config::Settings, registry::MethodEntry, tables};
+use crate::{
+    Config, Study,
+    config::{MAX_REPLICATES, Settings},
+    registry::MethodEntry,
+    tables,
+};
 
 /// The version of the folder's layout, pieces included.
 pub(crate) const FORMAT: u32 = 1;
@@ -29,6 +34,9 @@ pub(crate) struct Manifest {
     pub parameter_lists: IndexSet<Vec<String>>,
     /// In the order of their numbers.
     pub scenarios: Vec<StoredScenario>,
+    /// The series whose fits have been replaced. Pieces may still hold them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub retired: BTreeSet<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,6 +55,9 @@ pub(crate) struct Plan {
     pub parameters: usize,
     /// Labels the stored fits. It covers all that they depend on, so a piece from another study is ignored.
     pub series: u64,
+    /// How many earlier series of the same fits have been retired.
+    #[serde(default)]
+    pub revision: u64,
 }
 
 fn refuse(what: &str, old: &Value, new: &Value) -> Result<()> {
@@ -76,6 +87,7 @@ impl Manifest {
             methods: Vec::new(),
             parameter_lists: IndexSet::new(),
             scenarios: Vec::new(),
+            retired: BTreeSet::new(),
         }
     }
 
@@ -118,11 +130,10 @@ impl Manifest {
         Ok(places)
     }
 
-    /// A config may leave out values of an axis: those scenarios stay in the folder. Any other
+    /// A config may leave out an axis, or some of its values: those scenarios stay in the folder. Any other
     /// scenario that it lacks has had a setting changed.
     fn check_dropped_scenarios(&self, study: &Study, keys: &HashSet<&String>) -> Result<()> {
-        let config_axes = study.config.axes();
-        let is_axis = |key: &String| self.axes.contains(key) && config_axes.contains(key);
+        let is_axis = |key: &String| self.axes.contains(key);
         let fixed = |all: &Settings| all.clone().into_iter().filter(|(key, _)| !is_axis(key)).collect::<Settings>();
         let mut dropped = self.scenarios.iter().filter(|stored| !keys.contains(&stored.key)).peekable();
         if dropped.peek().is_none() {
@@ -139,6 +150,12 @@ impl Manifest {
         Ok(())
     }
 
+    /// The label of one method's fits in one scenario.
+    pub fn series(&self, scenario: usize, method: &MethodEntry, parameters: &[String], revision: u64) -> u64 {
+        let identity = (&self.scenarios[scenario].key, method, self.config.level, parameters);
+        xxh3_64_with_seed(&serde_json::to_vec(&identity).expect("plain values have a JSON form"), revision)
+    }
+
     /// Records that replicates 1 to `replicates` are wanted, and returns the series.
     pub fn plan(
         &mut self,
@@ -147,15 +164,58 @@ impl Manifest {
         parameters: &[String],
         replicates: u32,
     ) -> Result<u64> {
-        let stored = &mut self.scenarios[scenario];
-        let series = xxh3_64(&serde_json::to_vec(&(&stored.key, method, self.config.level, parameters))?);
-        let parameters = self.parameter_lists.insert_full(parameters.to_vec()).0;
-        let plan = stored.plans.entry(method.name.clone()).or_insert(Plan { replicates, parameters, series });
-        if plan.series != series {
-            bad_input!("the method `{}` has other parameters here than in the folder; give it a new name", method.name);
-        }
+        let Some(plan) = self.scenarios[scenario].plans.get_mut(&method.name) else {
+            return Ok(self.replan(scenario, method, parameters, replicates, 0));
+        };
+        require!(
+            self.parameter_lists[plan.parameters] == parameters,
+            "the method `{}` has other parameters here than in the folder; give it a new name",
+            method.name
+        );
         plan.replicates = plan.replicates.max(replicates);
-        Ok(series)
+        Ok(plan.series)
+    }
+
+    /// As [`Manifest::plan`], in place of any plan that the method has there.
+    pub fn replan(
+        &mut self,
+        scenario: usize,
+        method: &MethodEntry,
+        parameters: &[String],
+        replicates: u32,
+        revision: u64,
+    ) -> u64 {
+        let series = self.series(scenario, method, parameters, revision);
+        let plan =
+            Plan { replicates, parameters: self.parameter_lists.insert_full(parameters.to_vec()).0, series, revision };
+        self.retired.extend(self.scenarios[scenario].plans.insert(method.name.clone(), plan).map(|old| old.series));
+        if self.methods.iter().all(|known| known.name != method.name) {
+            self.methods.push(method.clone());
+        }
+        series
+    }
+
+    /// Every plan, with its scenario's place and its method's name.
+    pub fn plans(&self) -> impl Iterator<Item = (usize, &String, &Plan)> {
+        let numbered = self.scenarios.iter().enumerate();
+        numbered.flat_map(|(place, stored)| stored.plans.iter().map(move |(method, plan)| (place, method, plan)))
+    }
+
+    /// Refuses a manifest whose parts do not fit together, as after an edit by hand.
+    pub fn check(&self) -> Result<()> {
+        require!(!self.scenarios.is_empty(), "it has no scenarios");
+        for (place, name, plan) in self.plans() {
+            let method = self.methods.iter().find(|known| known.name == *name);
+            let known = method.zip(self.parameter_lists.get_index(plan.parameters));
+            require!(
+                plan.replicates <= MAX_REPLICATES
+                    && known
+                        .is_some_and(|(method, names)| self.series(place, method, names, plan.revision) == plan.series),
+                "the plan for `{name}` in scenario {} does not match `methods`, `parameter_lists` or `level`",
+                place + 1
+            );
+        }
+        Ok(())
     }
 
     pub fn scenario_table(&self) -> Frame {

@@ -123,6 +123,8 @@ fn share(count: u32, n: u32) -> Value {
 }
 
 const RANK_BINS: usize = 10;
+/// Pearson's test needs about this many ranks in each bin.
+const LEAST_EXPECTED: f64 = 5.0;
 
 /// What the replicates so far say about one parameter of one method.
 #[derive(Clone, Debug, Default)]
@@ -133,7 +135,9 @@ pub(crate) struct Tally {
     error: Moments,
     squared_error: Moments,
     variance: Moments,
+    /// Of the intervals that have two finite ends.
     length: Moments,
+    intervals: u32,
     lost: Moments,
     covered: u32,
     rejected: u32,
@@ -157,8 +161,9 @@ impl Tally {
         self.squared_error.add(error * error);
         self.variance.add(estimate.std_error * estimate.std_error);
         self.lost.add(estimate.lost.map_or(f64::NAN, f64::from));
-        self.length.add(high - low);
-        if !(high - low).is_nan() {
+        if !low.is_nan() && !high.is_nan() {
+            self.intervals += 1;
+            self.length.add(if (high - low).is_finite() { high - low } else { f64::NAN });
             self.judged += u32::from(!row.truth.is_nan());
             self.covered += u32::from(low <= row.truth && row.truth <= high);
             self.rejected += u32::from(test.rejects(margin, low, high));
@@ -190,7 +195,7 @@ impl Tally {
 
     /// A measure, if it exists for this parameter.
     pub fn measure(&self, measure: Measure, (test, margin): (Test, f64)) -> Option<Value> {
-        let (truth, bias, intervals) = (self.truth(), self.error.mean(), self.length.n);
+        let (truth, bias, intervals) = (self.truth(), self.error.mean(), self.intervals);
         // A truth that is meant to lie on the margin may miss it by rounding.
         let snapped =
             [margin, -margin].into_iter().find(|edge| (truth - edge).abs() <= 1e-12 * margin.abs()).unwrap_or(truth);
@@ -209,6 +214,9 @@ impl Tally {
             Measure::Rmse => self.squared_error.root_mean(),
             Measure::Coverage => share(self.covered, self.judged),
             Measure::BiasEliminatedCoverage => share(self.covered_without_bias, self.judged),
+            Measure::CiLength if self.length.n < intervals => {
+                Value { value: f64::INFINITY, mcse: f64::NAN, n: intervals, is_share: false }
+            }
             Measure::CiLength => self.length.mean(),
             Measure::Power if null_is_false => share(self.rejected, intervals),
             Measure::PowerWithFailures if null_is_false => {
@@ -229,7 +237,11 @@ impl Tally {
         let expected = f64::from(n) / RANK_BINS as f64;
         let statistic = self.ranks.iter().map(|&count| (f64::from(count) - expected).powi(2) / expected).sum();
         Some(Value {
-            value: ChiSquared::new((RANK_BINS - 1) as f64).ok()?.sf(statistic),
+            value: if expected < LEAST_EXPECTED {
+                f64::NAN
+            } else {
+                ChiSquared::new((RANK_BINS - 1) as f64).ok()?.sf(statistic)
+            },
             mcse: f64::NAN,
             n,
             is_share: false,

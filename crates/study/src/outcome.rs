@@ -20,6 +20,8 @@ pub enum Status {
     NotConverged,
     /// It gave no numbers.
     Failed,
+    /// It was not tried, because the generator failed. That says nothing about the method.
+    NoData,
 }
 
 impl Status {
@@ -29,7 +31,14 @@ impl Status {
             Self::Ok => "ok",
             Self::NotConverged => "not_converged",
             Self::Failed => "failed",
+            Self::NoData => "no_data",
         }
+    }
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        [Self::Ok, Self::NotConverged, Self::Failed, Self::NoData]
+            .into_iter()
+            .find(|own| own.name().eq_ignore_ascii_case(name))
     }
 }
 
@@ -39,6 +48,12 @@ pub(crate) struct Row {
     pub estimate: Estimate,
     /// The number of posterior draws below the truth, in a calibration.
     pub rank: Option<u8>,
+}
+
+impl Row {
+    pub fn blank(truth: f64) -> Self {
+        Self { truth, estimate: Estimate::MISSING, rank: None }
+    }
 }
 
 /// One method's result on one data set. Its fields are the format of the stored pieces.

@@ -22,6 +22,8 @@ use crate::{Outcome, Ranges};
 
 /// A piece is closed once it has this many bytes.
 const FULL: usize = 1 << 20;
+/// A reader holds one batch of each method in memory.
+pub(crate) const LONGEST_BATCH: usize = 1024;
 
 /// What computed a piece. Draws may differ between builds.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -122,6 +124,11 @@ impl Index {
         self.spans.get(&series).into_iter().flatten()
     }
 
+    /// The series that have stored fits.
+    pub fn series(&self) -> impl Iterator<Item = u64> {
+        self.spans.keys().copied()
+    }
+
     /// The replicates that are stored.
     pub fn done(&self, series: u64) -> Ranges {
         self.spans(series).map(|span| span.replicates.clone()).collect()
@@ -188,7 +195,9 @@ impl Writer {
 
     /// Adds a batch. The index can read it after the next save.
     pub fn add(&mut self, index: &mut Index, batch: &Batch) -> Result<()> {
-        if self.bytes.is_empty() {
+        if batch.replicates.is_empty() {
+            return Ok(());
+        } else if self.bytes.is_empty() {
             let name = RandomState::new().hash_one((std::process::id(), index.paths.len()));
             self.piece = index.paths.len();
             index.paths.push(self.folder.join(format!("{name:016x}.piece")));
@@ -203,6 +212,23 @@ impl Writer {
             (self.bytes, self.saved) = (Vec::new(), 0);
         }
         Ok(())
+    }
+
+    /// Adds outcomes, each with its replicate, in ascending order.
+    pub fn add_all(
+        &mut self,
+        index: &mut Index,
+        series: u64,
+        outcomes: impl IntoIterator<Item = (u32, Outcome)>,
+    ) -> Result<()> {
+        let mut batch = Batch::starting(series, 0);
+        for (replicate, outcome) in outcomes {
+            if batch.replicates.end != replicate || batch.replicates.len() >= LONGEST_BATCH {
+                self.add(index, &std::mem::replace(&mut batch, Batch::starting(series, replicate)))?;
+            }
+            batch.push(&outcome);
+        }
+        self.add(index, &batch)
     }
 
     /// Puts everything added so far on the disk.

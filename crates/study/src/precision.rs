@@ -86,6 +86,7 @@ impl Watch {
                 let share = (found.value * n + 2.0) / (n + 4.0);
                 (share * (1.0 - share) / n).sqrt() <= goal.mcse
             }
+            Some(found) if found.value.is_infinite() => true,
             Some(found) => found.mcse <= goal.mcse,
         };
         Ok(self.tallies.0.iter().flatten().all(|[own, _]| is_precise(own)))

@@ -115,6 +115,13 @@ pub(crate) struct MethodEntry {
     pub options: Settings,
 }
 
+impl MethodEntry {
+    /// For estimates made by another program.
+    pub fn outside(name: &str) -> Self {
+        Self { name: name.into(), method: None, options: Settings::new() }
+    }
+}
+
 pub(crate) trait AnyDesign: Send + Sync {
     fn is_calibration(&self) -> bool;
 

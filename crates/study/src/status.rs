@@ -50,9 +50,7 @@ impl Folder {
         for (scenario, stored) in self.manifest.scenarios.iter().enumerate() {
             let series = stored.plans.values().map(|plan| plan.series).collect_vec();
             self.each_replicate(&series, EVERY_REPLICATE, |_, outcomes| {
-                for (method, outcome) in stored.plans.keys().zip(outcomes) {
-                    outcome.iter().for_each(|outcome| endings.add(scenario, method, outcome));
-                }
+                endings.add(scenario, stored.plans.keys(), outcomes);
                 Ok(())
             })?;
         }

@@ -10,11 +10,11 @@ use simnuts_store::{Frame, bad_input, did_you_mean, require};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use crate::{
-    Config, Context, Fit, Outcome, Random, Registry,
+    Config, Context, Fit, Outcome, Random, Registry, Status,
     config::Settings,
     outcome::contained,
     registry::{MethodEntry, Prepared},
-    tables::RESERVED_COLUMNS,
+    tables::is_reserved,
 };
 
 pub(crate) struct Scenario {
@@ -66,7 +66,7 @@ impl Study {
                 design.resolve_options(&method, &options).with_context(|| format!("method `{name}`"))?.changed;
             methods.push(MethodEntry { name, method: Some(method), options });
         }
-        if let Some(axis) = config.axes().iter().find(|axis| RESERVED_COLUMNS.contains(&axis.as_str())) {
+        if let Some(axis) = config.axes().iter().find(|axis| is_reserved(axis)) {
             bad_input!("the setting `{axis}` cannot be a grid axis, because the results have a column of that name");
         }
         let prepare = |(index, given): (usize, &Settings)| {
@@ -178,6 +178,8 @@ impl Replicate<'_> {
         };
         let truth = |index: &Option<usize>| Some(self.generated.as_ref().ok()?.1[(*index)?]);
         let truth = self.scenario.truth_indices[method].iter().map(|index| truth(index).unwrap_or(f64::NAN));
-        Outcome::of(truth, || self.scenario.prepared.simulator.fit(method, &*self.generated()?.0, &context))
+        let (outcome, fit) =
+            Outcome::of(truth, || self.scenario.prepared.simulator.fit(method, &*self.generated()?.0, &context));
+        (if self.generated.is_ok() { outcome } else { Outcome { status: Status::NoData, ..outcome } }, fit)
     }
 }

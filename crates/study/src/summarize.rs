@@ -11,6 +11,7 @@ use simnuts_store::{Column, Frame, Labels, ParquetWriter, lock_folder, write_par
 use crate::{
     EstimateRows, Folder, Measure, Outcome, Status,
     config::MAX_REPLICATES,
+    folder::{CONTENTS, ESTIMATES},
     measures::{Tally, Value},
     outcome::Row,
 };
@@ -18,6 +19,13 @@ use crate::{
 const ROWS_PER_GROUP: usize = 1 << 18;
 pub(crate) const EVERY_REPLICATE: std::ops::Range<u32> = 1..MAX_REPLICATES + 1;
 const SUBSETS: [&str; 2] = ["own", "common"];
+
+/// Who is blamed in `outcomes.parquet` for a replicate with no data. No method can have this name.
+const GENERATOR: &str = "<generator>";
+
+fn without_data(outcomes: &[Option<Outcome>]) -> Option<&Outcome> {
+    outcomes.iter().flatten().find(|outcome| outcome.status == Status::NoData)
+}
 
 /// The tallies of one scenario, by method, parameter and subset.
 pub(crate) struct Tallies(pub Vec<Vec<[Tally; 2]>>);
@@ -29,6 +37,9 @@ impl Tallies {
 
     /// Shows each row of one replicate to the tallies that it belongs in.
     pub fn visit(&mut self, outcomes: &[Option<Outcome>], mut visit: impl FnMut(&mut Tally, &Row, bool)) {
+        if without_data(outcomes).is_some() {
+            return;
+        }
         let is_complete = outcomes.iter().all(Option::is_some);
         let all_converged = outcomes.iter().flatten().all(|outcome| outcome.status == Status::Ok);
         for (tallies, outcome) in self.0.iter_mut().zip(outcomes) {
@@ -51,7 +62,22 @@ pub(crate) struct Endings(BTreeMap<Ending, (usize, f64)>);
 type Ending = (usize, String, Status, String, String);
 
 impl Endings {
-    pub fn add(&mut self, scenario: usize, method: &str, outcome: &Outcome) {
+    /// Adds one replicate.
+    pub fn add<'a>(
+        &mut self,
+        scenario: usize,
+        methods: impl Iterator<Item = &'a String>,
+        outcomes: &[Option<Outcome>],
+    ) {
+        if let Some(outcome) = without_data(outcomes) {
+            return self.count(scenario, GENERATOR, outcome);
+        }
+        for (method, outcome) in methods.zip(outcomes) {
+            outcome.iter().for_each(|outcome| self.count(scenario, method, outcome));
+        }
+    }
+
+    fn count(&mut self, scenario: usize, method: &str, outcome: &Outcome) {
         let ending = (scenario, method.into(), outcome.status, outcome.reason(), outcome.algorithm.clone());
         let (fits, seconds) = self.0.entry(ending).or_default();
         (*fits, *seconds) = (*fits + 1, *seconds + outcome.seconds);
@@ -122,8 +148,8 @@ impl Gatherer<'_, '_, '_> {
             for ((method, order), outcome) in plans.keys().zip(&order).zip(outcomes) {
                 let Some(outcome) = outcome else { continue };
                 self.estimates.0.push(scenario, replicate, method, order, outcome);
-                self.endings.add(scenario, method, outcome);
             }
+            self.endings.add(scenario, plans.keys(), outcomes);
             if self.estimates.0.rows() >= ROWS_PER_GROUP {
                 self.write_estimates()?;
                 order = orders(&mut self.estimates.0);
@@ -163,14 +189,18 @@ impl Gatherer<'_, '_, '_> {
 impl Folder {
     /// Writes the three tables from whatever is finished.
     pub fn summarize(&mut self) -> Result<()> {
+        self.recover()?;
         let _lock = lock_folder(&self.path)?;
         // Other processes may have added to the folder since it was opened.
         *self = Self::open(&self.path)?;
+        let contents = self.contents();
         let (manifest, config) = (&self.manifest, &self.manifest.config);
         let scenarios = manifest
             .scenario_table()
             .noting("kind", if manifest.is_calibration { "calibration" } else { "study" })
             .noting("generator", &config.generator)
+            .noting(CONTENTS, &contents)
+            .noting("seed", config.seed)
             .noting("level", config.level)
             .noting("test", config.test.name())
             .noting("margin", config.margin)
@@ -178,7 +208,7 @@ impl Folder {
             .noting("focus", manifest.focus.iter().join("\n"));
         let mut endings = Endings::default();
         write_parquet_in_batches(&self.path.join("summary.parquet"), |summary| {
-            write_parquet_in_batches(&self.path.join("estimates.parquet"), |estimates| {
+            write_parquet_in_batches(&self.path.join(ESTIMATES), |estimates| {
                 let (estimates, summary) = ((EstimateRows::default(), estimates), (SummaryRows::default(), summary));
                 let mut gatherer =
                     Gatherer { folder: self, scenarios, estimates, summary, endings: Endings::default() };
@@ -189,6 +219,6 @@ impl Folder {
                 Ok(())
             })
         })?;
-        endings.table().write_parquet(&self.path.join("outcomes.parquet"))
+        endings.table().noting(CONTENTS, contents).write_parquet(&self.path.join("outcomes.parquet"))
     }
 }

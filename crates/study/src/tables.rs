@@ -1,16 +1,19 @@
 //! The layout of `estimates.parquet`, and the columns that describe scenarios.
 
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use serde_json::Value;
 use simnuts_store::{Column, Frame, Labels};
 
-use crate::{Outcome, config::Settings};
+use crate::{Estimate, Outcome, Status, config::Settings, outcome::Row};
 
 pub(crate) const NUMBER_COLUMNS: [&str; 7] =
     ["estimate", "std_error", "conf_low", "conf_high", "rhat", "ess_bulk", "ess_tail"];
 
 /// Names that a grid axis cannot have.
-pub(crate) const RESERVED_COLUMNS: [&str; 23] = [
+const RESERVED_COLUMNS: [&str; 23] = [
     "scenario",
     "replicate",
     "method",
@@ -35,6 +38,10 @@ pub(crate) const RESERVED_COLUMNS: [&str; 23] = [
     "mcse",
     "n",
 ];
+
+pub(crate) fn is_reserved(name: &str) -> bool {
+    RESERVED_COLUMNS.contains(&name)
+}
 
 /// A row for each scenario: its number and its value on each axis.
 pub(crate) fn scenarios(axes: &[String], settings: &[&Settings]) -> Frame {
@@ -108,8 +115,7 @@ impl EstimateRows {
             let (row, e) = (&outcome.rows[index], &outcome.rows[index].estimate);
             self.parameter.push_code(code);
             self.truth.push(row.truth);
-            let numbers = [e.estimate, e.std_error, e.conf_low, e.conf_high, e.rhat, e.ess_bulk, e.ess_tail];
-            self.numbers.iter_mut().zip(numbers).for_each(|(column, number)| column.push(number));
+            self.numbers.iter_mut().zip(e.numbers()).for_each(|(column, number)| column.push(number));
             self.lost.push(e.lost.map(|lost| lost as i32));
             self.rank.push(row.rank.map(i32::from));
         }
@@ -147,5 +153,73 @@ impl EstimateRows {
             .with("algorithm", Column::Text(self.algorithm))
             .with("lost", Column::Int(self.lost));
         if with_ranks { frame.with("rank", Column::Int(self.rank)) } else { frame }
+    }
+}
+
+/// A scenario's place, a replicate and a method.
+type FitKey<'a> = (usize, u32, &'a str);
+
+/// Reads fits back from rows of `estimates.parquet`.
+pub(crate) struct TableRows<'a> {
+    frame: &'a Frame,
+    scenario: &'a Column,
+    replicate: &'a Column,
+    method: &'a Labels,
+}
+
+impl<'a> TableRows<'a> {
+    pub fn new(frame: &'a Frame) -> Result<Self> {
+        let Column::Text(method) = frame.column("method")? else { bail!("the column `method` is not text") };
+        Ok(Self { frame, scenario: frame.column("scenario")?, replicate: frame.column("replicate")?, method })
+    }
+
+    /// Each fit and its rows.
+    pub fn fits(&self) -> impl Iterator<Item = (FitKey<'a>, Range<usize>)> {
+        let key = |row: usize| {
+            (
+                (self.scenario.number(row) as usize).wrapping_sub(1),
+                self.replicate.number(row) as u32,
+                self.method.get(row),
+            )
+        };
+        let rows = (0..self.frame.rows()).map(move |row| (key(row), row..row + 1));
+        rows.coalesce(|a, b| if a.0 == b.0 { Ok((a.0, a.1.start..b.1.end)) } else { Err((a, b)) })
+    }
+
+    pub fn outcome(&self, rows: Range<usize>, parameters: &[String]) -> Result<Outcome> {
+        let number =
+            |name: &str, row: usize| self.frame.columns.get(name).map_or(f64::NAN, |column| column.number(row));
+        let text = |name: &str| anyhow::Ok(self.frame.column(name)?.text(rows.start).into_owned());
+        let mut outcome = Outcome {
+            status: Status::from_name(&text("status")?).context("a `status` is not known")?,
+            message: text("message")?,
+            algorithm: text("algorithm")?,
+            seconds: number("seconds", rows.start),
+            rows: vec![Row::blank(f64::NAN); parameters.len()],
+        };
+        let names = self.frame.column("parameter")?;
+        for row in rows {
+            let place =
+                parameters.iter().position(|name| *name == names.text(row)).context("a `parameter` is not known")?;
+            let count = |name: &str| Some(number(name, row)).filter(|count| !count.is_nan());
+            let estimate = Estimate::from_numbers(NUMBER_COLUMNS.map(|name| number(name, row)));
+            outcome.rows[place] = Row {
+                truth: number("truth", row),
+                estimate: Estimate { lost: count("lost").map(|lost| lost as u32), ..estimate },
+                rank: count("rank").map(|rank| rank as u8),
+            };
+        }
+        Ok(outcome)
+    }
+}
+
+impl Estimate {
+    /// From the values of [`NUMBER_COLUMNS`].
+    pub(crate) fn from_numbers([estimate, std_error, conf_low, conf_high, rhat, ess_bulk, ess_tail]: [f64; 7]) -> Self {
+        Self { estimate, std_error, conf_low, conf_high, rhat, ess_bulk, ess_tail, lost: None }
+    }
+
+    pub(crate) fn numbers(&self) -> [f64; 7] {
+        [self.estimate, self.std_error, self.conf_low, self.conf_high, self.rhat, self.ess_bulk, self.ess_tail]
     }
 }

@@ -16,7 +16,8 @@ Example:
   simnuts fit fanova series.csv --response co2 --time time --id id --group arm --covariates osa,crt --out fit
 
 The file has a row for each reading.
-Classes of prior: {}.", FanovaPriors::CLASSES.join(", ")))]
+Classes of prior: {}.
+`--prior paper` takes the priors of the published trial.", FanovaPriors::CLASSES.join(", ")))]
 #[group(skip)]
 pub(crate) struct Args {
     /// The outcome's column

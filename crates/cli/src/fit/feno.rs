@@ -21,7 +21,8 @@ Examples:
 
 The file has a row for each manoeuvre, or a column for each flow (feno_30, feno_50, ...).
 Methods: {}.
-Classes of prior: {}.", METHODS.map(|method| method.0).join(", "), FenoPriors::CLASSES.join(", ")))]
+Classes of prior: {}.
+`--prior paper` takes the priors of Weng and colleagues.", METHODS.map(|method| method.0).join(", "), FenoPriors::CLASSES.join(", ")))]
 #[group(skip)]
 pub(crate) struct Args {
     /// The covariates' columns

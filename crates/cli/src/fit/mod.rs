@@ -44,7 +44,7 @@ pub(crate) struct WithData<A: clap::Args> {
 
 #[derive(clap::Args, Debug)]
 struct Shared {
-    /// A prior, as CLASS=DISTRIBUTION such as "coefficients=normal(0, 25)", or `paper`
+    /// A prior, as CLASS=DISTRIBUTION such as "coefficients=normal(0, 25)"; the classes are listed below
     #[arg(long, value_name = "PRIOR")]
     prior: Vec<String>,
     /// A category's reference level [default: a stored factor's first, or else the first in sorted order]

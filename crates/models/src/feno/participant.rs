@@ -94,7 +94,7 @@ impl Expectation {
             let centre = vec![(share * fastest.feno).ln(), caw.ln() + log_daw, log_daw].into();
             let root = DMatrix::from_diagonal_element(3, 3, self.sigma);
             let top = climb(&density, &Whitening { centre, root }, CLIMB);
-            tops.extend(top.log_density.is_finite().then(|| (top.log_density, top.normal.centre)));
+            tops.extend(top.log_density.is_finite().then_some((top.log_density, top.normal.centre)));
         }
         tops.sort_by(|a, b| b.0.total_cmp(&a.0));
         // Climbs stop at different places on a flat ridge, so two peaks need a valley between them.

@@ -2,10 +2,15 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::Frame;
+use simnuts_store::{Column, Frame};
 
 use super::{TextTable, short, to_precision_of};
 use crate::{columns, groups};
+
+/// `value` as `spell` gives it with the fewest further digits that show which side of `null` it is on.
+fn on_its_side(value: f64, null: f64, spell: impl Fn(i32) -> String) -> String {
+    (0..5).map(&spell).find(|text| value == null || text.parse() != Ok(null)).unwrap_or_else(|| spell(5))
+}
 
 /// One method's estimates in full, or several methods side by side.
 pub fn estimates(frame: &Frame) -> Result<TextTable> {
@@ -22,6 +27,10 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
         .unique()
         .filter_map(|name| parameters.get(name));
     let number = |value: f64, row: usize| to_precision_of(value, std_error.number(row));
+    let end = |column: &Column, row: usize| {
+        let finer = |more: i32| to_precision_of(column.number(row), std_error.number(row) / 10_f64.powi(more));
+        on_its_side(column.number(row), 0.0, finer)
+    };
     let label = |(method, rows): (&String, &Vec<usize>)| match &*status.text(rows[0]) {
         "ok" => method.clone(),
         "failed" => format!("{method} (FAILED)"),
@@ -37,12 +46,7 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
             let cell = |(_, own): &(&String, &Vec<usize>)| match rows.iter().find(|row| own.contains(row)) {
                 None => String::new(),
                 Some(&row) if low.number(row).is_nan() => short(estimate.number(row), 3),
-                Some(&row) => format!(
-                    "{} ({}, {})",
-                    number(estimate.number(row), row),
-                    number(low.number(row), row),
-                    number(high.number(row), row)
-                ),
+                Some(&row) => format!("{} ({}, {})", number(estimate.number(row), row), end(low, row), end(high, row)),
             };
             table.rows.push(std::iter::once(parameter.text(rows[0]).into()).chain(methods.iter().map(cell)).collect());
         }
@@ -67,15 +71,46 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
     ];
     let mut table = TextTable::new(title, header, 1);
     for &row in ordered.flatten() {
-        let [odds, odds_low, odds_high] = [estimate, low, high].map(|column| short(column.number(row).exp(), 3));
+        // Digits enough to tell the ends apart, as for a ratio per day or per gram.
+        let digits = (1.0 - std_error.number(row).log10().floor()).clamp(3.0, 12.0) as i32;
+        let ratios = [estimate, low, high].map(|column| column.number(row).exp());
+        let [odds, odds_low, odds_high] =
+            ratios.map(|ratio| on_its_side(ratio, 1.0, |more| short(ratio, (digits.max(3) + more) as usize)));
         let is_log_odds = frame.note("log_odds").lines().any(|name| name == parameter.text(row));
         let rounded =
             |value: f64, decimals: usize| if value.is_nan() { String::new() } else { format!("{value:.decimals$}") };
         let mut cells = vec![parameter.text(row).into()];
-        cells.extend([estimate, std_error, low, high].map(|column| number(column.number(row), row)));
+        cells.extend([estimate, std_error].map(|column| number(column.number(row), row)));
+        cells.extend([low, high].map(|column| end(column, row)));
         cells.push(if is_log_odds { format!("{odds} ({odds_low}, {odds_high})") } else { String::new() });
         cells.extend([rounded(rhat.number(row), 3), rounded(bulk.number(row), 0), rounded(tail.number(row), 0)]);
         table.rows.push(cells);
     }
     Ok(table.without_empty_columns())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ends_of_an_interval_show_their_side_of_no_effect() {
+        let mut frame = Frame::default().noting("log_odds", "age");
+        for (name, text) in [("method", "m"), ("parameter", "age"), ("status", "ok"), ("algorithm", "")] {
+            frame = frame.with(name, Column::texts([text]));
+        }
+        let numbers = [
+            ("estimate", 1.02_f64.ln()),
+            ("std_error", 0.017),
+            ("conf_low", 1.0003_f64.ln()),
+            ("conf_high", 1.05_f64.ln()),
+        ];
+        for (name, number) in numbers.into_iter().chain(["rhat", "ess_bulk", "ess_tail"].map(|name| (name, f64::NAN))) {
+            frame = frame.with(name, Column::floats([number]));
+        }
+        assert_eq!(
+            estimates(&frame).unwrap().rows,
+            [["age", "0.020", "0.017", "0.0003", "0.049", "1.02 (1.0003, 1.05)"]]
+        );
+    }
 }

@@ -15,6 +15,8 @@ const MOST_ROWS: usize = 40;
 const MOST_FOCUS: usize = 6;
 /// The chance that a correct method fails its calibration.
 const CALIBRATION_LEVEL: f64 = 0.01;
+/// With fewer fits converged than this share, their ranks could be uniform only because the hard ones are left out.
+const LEAST_CONVERGED: f64 = 0.9;
 
 /// The rows of `summary.parquet` for the parameters of main interest, or for all in a calibration.
 pub fn read_summary(folder: &Path) -> Result<Frame> {
@@ -119,12 +121,18 @@ pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, Option<bool>)>
             let (worst, converged) =
                 (least("rank_uniformity"), least("convergence").map_or(0.0, |row| value.number(row)));
             let p = worst.map_or(f64::NAN, |row| value.number(row));
-            let passes = (!p.is_nan()).then_some(p > limit);
+            let is_too_few = rows.iter().any(|&row| is(row, "rank_uniformity") && value.number(row).is_nan());
+            let (passes, verdict) = match p {
+                _ if worst.is_none() => (None, "no ranks"),
+                _ if is_too_few => (None, "too few to judge"),
+                p if p <= limit => (Some(false), "FAIL"),
+                _ if converged < LEAST_CONVERGED => (None, "too few converged"),
+                _ => (Some(true), "pass"),
+            };
             verdicts.push(passes);
-            let verdict = passes.map_or("no ranks", |passes| if passes { "pass" } else { "FAIL" });
             let cells = [
                 verdict.into(),
-                worst.map_or(String::new(), |row| parameter.text(row).into()),
+                worst.filter(|_| !is_too_few).map_or(String::new(), |row| parameter.text(row).into()),
                 short(p, 2),
                 format!("{:.1}", 100.0 * converged),
             ];

@@ -135,7 +135,10 @@ impl Folder {
     fn enter(&mut self, study: &Study, job: &Job) -> Result<Vec<Assignment>> {
         // Checked first, so that a refused job leaves no folder behind.
         self.check(study, job)?;
-        self.update(|manifest| job.assign(study, manifest))
+        self.update(|folder| {
+            folder.adopt(study)?;
+            job.assign(study, &mut folder.manifest)
+        })
     }
 
     /// Cuts what is missing into runs of replicates that lack the same methods.
@@ -166,6 +169,7 @@ impl Folder {
         monitor: &dyn Monitor,
     ) -> Result<Ranges> {
         let mut assignments = self.enter(study, job)?;
+        self.recover()?;
         for path in std::mem::take(&mut self.index.damaged) {
             // Another process may have moved it first.
             std::fs::rename(&path, path.with_extension("damaged")).ok();
@@ -194,7 +198,7 @@ impl Folder {
             }
             last = (last + CHECK_EVERY).min(job.cap(study));
             assignments.iter_mut().for_each(|assignment| assignment.replicates.end = last + 1);
-            self.update(|manifest| {
+            self.update(|Self { manifest, .. }| {
                 assignments.iter().cartesian_product(&methods).try_for_each(|(assignment, &method)| {
                     manifest
                         .plan(assignment.place, &study.methods[method], estimated(assignment, method), last)

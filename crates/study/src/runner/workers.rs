@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use crate::{
     Monitor, Study,
-    pieces::{Batch, Index, Writer},
+    pieces::{Batch, Index, LONGEST_BATCH, Writer},
 };
 
 /// The name of the threads that run methods. Their panics become failed fits, and need no printing.
@@ -83,8 +83,10 @@ fn work(study: &Study, queue: &Queue, results: &SyncSender<Batch>) -> Option<()>
         }
         hand_over(&mut batches)?;
         let count = task.replicates.len() as u32;
-        (scenario, most) =
-            (task.scenario, if began.elapsed() < HAND_OVER_EVERY / 2 { 2 * count } else { count / 2 }.clamp(1, 1024));
+        (scenario, most) = (
+            task.scenario,
+            if began.elapsed() < HAND_OVER_EVERY / 2 { 2 * count } else { count / 2 }.clamp(1, LONGEST_BATCH as u32),
+        );
     }
     Some(())
 }

@@ -1,0 +1,195 @@
+//! Puts a folder together again from what is left of it, so that no table is replaced by one with fewer fits.
+//!
+//! `estimates.parquet` holds all that a piece does, so lost pieces come back from it. A series is a hash of all
+//! that its fits depend on, so a config can recognise pieces that the manifest does not list.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    ops::Range,
+};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+use simnuts_store::{Frame, bad_input};
+
+use crate::{
+    Folder, Outcome, Ranges, Registry, Study,
+    config::MAX_REPLICATES,
+    folder::ESTIMATES,
+    registry::MethodEntry,
+    tables::{self, TableRows},
+};
+
+/// The fits of one method in one scenario, as `estimates.parquet` has them.
+#[derive(Default)]
+struct Published {
+    replicates: Vec<Range<u32>>,
+    parameters: Vec<String>,
+}
+
+/// By the scenario's place and the method's name.
+type Inventory = BTreeMap<(usize, String), Published>;
+
+impl Folder {
+    /// What `estimates.parquet` holds: nothing if it cannot be read, and `None` if it describes another study.
+    fn inventory(&self) -> Option<Inventory> {
+        let (scenarios, config) = (self.manifest.scenario_table(), &self.manifest.config);
+        let (mut inventory, mut is_ours) = (Inventory::new(), true);
+        let wanted =
+            |name: &str| ["scenario", "replicate", "method", "parameter"].contains(&name) || !tables::is_reserved(name);
+        let read = Frame::read_batches(&self.path.join(ESTIMATES), wanted, |batch| {
+            let identity = [
+                ("generator", config.generator.clone()),
+                ("seed", config.seed.to_string()),
+                ("level", config.level.to_string()),
+            ];
+            is_ours &= identity.iter().all(|(key, own)| batch.notes.get(*key).is_none_or(|note| note == own));
+            is_ours &= batch.columns.contains_key("scenario");
+            let (rows, parameter) = (TableRows::new(&batch)?, batch.column("parameter")?);
+            for ((place, replicate, method), rows) in rows.fits() {
+                let own = inventory.entry((place, method.into())).or_default();
+                if own.replicates.is_empty() {
+                    let mut axes = batch.columns.iter().filter(|(name, _)| !tables::is_reserved(name));
+                    is_ours &= place < scenarios.rows()
+                        && axes.all(|(name, column)| {
+                            scenarios.columns.get(name).is_some_and(|own| own.text(place) == column.text(rows.start))
+                        });
+                }
+                if own.replicates.first().is_none_or(|first| *first == (replicate..replicate + 1)) {
+                    own.parameters.extend(rows.map(|row| parameter.text(row).into()));
+                }
+                is_ours &= (1..=MAX_REPLICATES).contains(&replicate);
+                match own.replicates.last_mut() {
+                    Some(last) if (last.start..=last.end).contains(&replicate) => {
+                        last.end = last.end.max(replicate + 1)
+                    }
+                    _ => own.replicates.push(replicate..replicate.saturating_add(1)),
+                }
+            }
+            Ok(())
+        });
+        is_ours.then(|| if read.is_ok() { inventory } else { Inventory::new() })
+    }
+
+    /// The published fits that no piece holds, or the first whose plan is unknown.
+    fn lost(&self, inventory: Inventory) -> Result<BTreeMap<(usize, String), Ranges>, (usize, String)> {
+        let mut lost = BTreeMap::new();
+        for (key, published) in inventory {
+            let Some(plan) = self.manifest.scenarios[key.0].plans.get(&key.1) else { return Err(key) };
+            let done = self.index.done(plan.series);
+            let gaps: Ranges =
+                published.replicates.into_iter().flat_map(|part| done.gaps(part).parts().to_vec()).collect();
+            lost.extend((gaps.count() > 0).then_some((key, gaps)));
+        }
+        Ok(lost)
+    }
+
+    /// Stores again the fits that only `estimates.parquet` still has, and returns their number.
+    pub fn recover(&mut self) -> Result<u64> {
+        let path = self.path.join(ESTIMATES);
+        if !path.exists() || self.is_shown_by(&[ESTIMATES]) {
+            return Ok(0);
+        }
+        // With the lock held, no other process can publish fits that this one has not seen stored.
+        self.update(|folder| {
+            folder.rescan()?;
+            let advice = "nothing was changed; move the file away to go on without them";
+            let Some(inventory) = folder.inventory() else {
+                bad_input!("{} holds the fits of another study; {advice}", path.display())
+            };
+            let lost = match folder.lost(inventory) {
+                Ok(lost) => lost,
+                Err((place, method)) => bad_input!(
+                    "{} holds fits of `{method}` in scenario {}, which study.json does not list; {advice}",
+                    path.display(),
+                    place + 1
+                ),
+            };
+            if !lost.is_empty() {
+                folder.store_again(&lost).with_context(|| format!("cannot recover the fits in {}", path.display()))?;
+            }
+            Ok(lost.values().map(Ranges::count).sum())
+        })
+    }
+
+    fn store_again(&mut self, lost: &BTreeMap<(usize, String), Ranges>) -> Result<()> {
+        let (mut writer, mut carried) = (self.writer(None), Frame::default());
+        let (manifest, index) = (&self.manifest, &mut self.index);
+        // Returns the rows of the last fit, which may go on in the next batch, unless it is known to be whole.
+        let mut store = |batch: &Frame, is_whole: bool| {
+            let rows = TableRows::new(batch)?;
+            let mut fits = rows.fits().collect_vec();
+            let unfinished = fits.pop_if(|_| !is_whole).map_or(0..0, |(_, rows)| rows);
+            let by_series =
+                fits.into_iter().map(|((place, replicate, method), rows)| ((place, method), (replicate, rows)));
+            for ((place, method), fits) in by_series.into_group_map() {
+                let Some(gaps) = lost.get(&(place, method.into())) else { continue };
+                let plan = manifest.scenarios[place].plans[method];
+                let outcome =
+                    |(replicate, own)| Ok((replicate, rows.outcome(own, &manifest.parameter_lists[plan.parameters])?));
+                let outcomes: Vec<(u32, Outcome)> =
+                    fits.into_iter().filter(|fit| gaps.contains(fit.0)).map(outcome).collect::<Result<_>>()?;
+                writer.add_all(index, plan.series, outcomes)?;
+            }
+            anyhow::Ok(batch.take(unfinished))
+        };
+        Frame::read_batches(&self.path.join(ESTIMATES), tables::is_reserved, |batch| {
+            carried.append(batch)?;
+            store(&carried, false).map(|unfinished| carried = unfinished)
+        })?;
+        store(&carried, true)?;
+        writer.save(&self.index)
+    }
+
+    /// The number of stored fits that the manifest does not list, such as those of another config.
+    pub fn unlisted(&self) -> u64 {
+        let listed: HashSet<u64> = self.manifest.plans().map(|(_, _, plan)| plan.series).collect();
+        let others =
+            self.index.series().filter(|series| !listed.contains(series) && !self.manifest.retired.contains(series));
+        others.map(|series| self.index.done(series).count()).sum()
+    }
+
+    /// Lists a series if the pieces have it and the manifest does not.
+    fn adopt_series(&mut self, place: usize, method: &MethodEntry, parameters: &[String]) {
+        let series = self.manifest.series(place, method, parameters, 0);
+        let (last, plans) = (self.index.done(series).last(), &self.manifest.scenarios[place].plans);
+        if last > 0 && !plans.contains_key(&method.name) && !self.manifest.retired.contains(&series) {
+            self.manifest.replan(place, method, parameters, last, 0);
+        }
+    }
+
+    /// Takes `study` into the manifest, with any fits of it that the pieces hold. Returns its scenarios' places.
+    pub(crate) fn adopt(&mut self, study: &Study) -> Result<Vec<usize>> {
+        let places = self.manifest.extend(study)?;
+        if self.unlisted() > 0 {
+            for (scenario, &place) in study.scenarios.iter().zip(&places) {
+                for (method, parameters) in study.methods.iter().zip(&scenario.prepared.estimated) {
+                    self.adopt_series(place, method, parameters);
+                }
+            }
+        }
+        Ok(places)
+    }
+
+    /// Lists the fits of the folder's config in pieces that were copied in from another folder.
+    pub fn adopt_copied(&mut self, registry: &Registry) -> Result<()> {
+        // A program that does not know the generator can still summarize what is listed.
+        match (self.unlisted() > 0).then(|| Study::new(self.manifest.config.clone(), registry)) {
+            Some(Ok(study)) => self.update(|folder| folder.adopt(&study).map(drop)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a manifest for a folder that has lost its own. False unless the pieces prove that `study` is the folder's,
+    /// by holding every fit that has been published.
+    pub(crate) fn rebuild_manifest(&mut self, study: &Study) -> Result<bool> {
+        let places = self.adopt(study)?;
+        let Some(inventory) = self.inventory() else { return Ok(false) };
+        for ((place, name), published) in &inventory {
+            let known = places.iter().position(|own| own == place).map(|own| &study.scenarios[own].prepared.parameters);
+            let parameters = known.into_iter().flatten().filter(|name| published.parameters.contains(name)).cloned();
+            self.adopt_series(*place, &MethodEntry::outside(name), &parameters.collect_vec());
+        }
+        Ok(self.manifest.plans().next().is_some() && self.lost(inventory).is_ok_and(|lost| lost.is_empty()))
+    }
+}
