@@ -3,7 +3,7 @@
 use num_dual::{DualNum, DualSVec64};
 use rand::RngExt;
 
-use crate::Random;
+use crate::{Random, Whitening};
 
 /// A log-density over unconstrained coordinates, up to a constant.
 pub trait LogDensity: Sync {
@@ -38,6 +38,12 @@ pub trait LogDensity: Sync {
 
     /// Where to climb from, for a model that knows where its modes may lie. Otherwise climbs begin at random.
     fn mode_starts(&self) -> Vec<Vec<f64>> {
+        Vec::new()
+    }
+
+    /// Normal approximations to broad regions that may hold mass without having a peak, such as a plateau
+    /// beside a spike. No climb can find those.
+    fn shoulders(&self) -> Vec<Whitening> {
         Vec::new()
     }
 

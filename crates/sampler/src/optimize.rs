@@ -3,10 +3,17 @@
 use nalgebra::{DMatrix, DVector};
 
 use crate::{
-    Error, LogDensity, Whitening,
+    Error, LogDensity, Random, Whitening,
     density::is_usable,
     whitening::{Whitened, map_eigenvalues},
 };
+
+/// A mode with this much less log mass than the heaviest is left out.
+const NEGLIGIBLE_LOG_MASS: f64 = 10.0;
+/// A region that reaches this many of a mode's sds is not that mode.
+const BEYOND_A_MODE: f64 = 4.0;
+/// The draws from which a shoulder's mass is estimated.
+const SHOULDER_DRAWS: usize = 16;
 
 /// A local maximum of a log-density.
 #[derive(Clone, Debug)]
@@ -158,7 +165,6 @@ pub fn find_more_modes(
     mut modes: Vec<Mode>,
     starts: &[Vec<f64>],
 ) -> Result<Vec<Mode>, Error> {
-    const NEGLIGIBLE_LOG_MASS: f64 = 10.0;
     let limits = Limits { iterations: 200 + 5 * density.dim(), tolerance: 1e-3, reach: f64::INFINITY };
     let is_known = |modes: &[Mode], found: &Mode| {
         modes.iter().any(|mode| mode.normal.whiten(found.normal.centre.as_slice()).norm() < 2.0)
@@ -181,8 +187,41 @@ pub fn find_more_modes(
             modes.push(found);
         }
     }
+    noticeable(modes)
+}
+
+fn noticeable(mut modes: Vec<Mode>) -> Result<Vec<Mode>, Error> {
     modes.sort_by(|a, b| b.log_mass().total_cmp(&a.log_mass()));
     let heaviest = modes.first().ok_or(Error::NoPeak)?.log_mass();
     modes.retain(|mode| mode.log_mass() >= heaviest - NEGLIGIBLE_LOG_MASS);
     Ok(modes)
+}
+
+/// Adds each of `shoulders` that lies beyond all of the `modes` and holds a noticeable mass, as if it were a mode.
+pub(crate) fn add_shoulders(
+    density: &dyn LogDensity,
+    mut modes: Vec<Mode>,
+    shoulders: Vec<Whitening>,
+    rng: &mut Random,
+) -> Result<Vec<Mode>, Error> {
+    for normal in shoulders {
+        let is_within = |mode: &Mode| {
+            let spread = mode
+                .normal
+                .root
+                .clone()
+                .lu()
+                .solve(&normal.root)
+                .map_or(f64::INFINITY, |own| own.singular_values().max());
+            spread.hypot(mode.normal.whiten(normal.centre.as_slice()).norm()) < BEYOND_A_MODE
+        };
+        if modes.iter().any(is_within) {
+            continue;
+        }
+        // The height of a normal with the same mass. A mean of logs is not swayed by a spike inside the shoulder.
+        let height = |x: Vec<f64>| density.value(&x) + normal.whiten(&x).norm_squared() / 2.0;
+        let log_density = (0..SHOULDER_DRAWS).map(|_| height(normal.draw(rng))).sum::<f64>() / SHOULDER_DRAWS as f64;
+        modes.extend(log_density.is_finite().then_some(Mode { log_density, normal }));
+    }
+    noticeable(modes)
 }

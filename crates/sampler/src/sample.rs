@@ -11,7 +11,7 @@ use crate::{
     hmc::{Hmc, MAX_STEPS},
     jumps::{Jumps, Part, Partition},
     nuts::Nuts,
-    optimize::{Mode, find_modes, shares},
+    optimize::{Mode, add_shoulders, find_modes, shares},
     stopping::run_until_converged,
     warmup,
 };
@@ -93,14 +93,16 @@ impl<'a> Attempts<'a> {
         } else if starts.is_empty() && !self.whitens() {
             return self.nuts(sampler, None, &[], 0);
         }
-        let modes = self.counting(self.density, |density, rng| {
+        let shoulders = self.density.shoulders();
+        let (peaks, modes) = self.counting(self.density, |density, rng| {
             if starts.is_empty() {
                 starts = (0..CHAINS).map(|_| usable_start(density, rng)).collect::<Result<_, _>>()?;
             }
-            find_modes(density, &starts)
+            let modes = find_modes(density, &starts)?;
+            Ok((modes.len(), add_shoulders(density, modes, shoulders, rng)?))
         })?;
-        let mut run = self.among(&modes[..modes.len().min(MOST_MODES)])?;
-        if modes.len() > MOST_MODES {
+        let mut run = self.among(&modes)?;
+        if peaks > MOST_MODES {
             run.problem.get_or_insert(Problem::ManyModes { most: MOST_MODES });
         }
         Ok(run)

@@ -15,12 +15,15 @@ use anyhow::Result;
 use nalgebra::{DMatrix, DVector};
 use num_dual::{Dual64, DualNum};
 use rand::{RngExt, SeedableRng};
-use simnuts_sampler::{LogDensity, Random, optimize::find_modes};
+use simnuts_sampler::{
+    LogDensity, Random, Whitening,
+    optimize::{Limits, climb, find_modes},
+};
 
 use super::{
     Family, Regression, RegressionPriors, Values,
     likelihood::{self, Likelihood},
-    priors::Resolved,
+    priors::{DEFAULT_WIDTH, Resolved},
     robust::{self, Line},
 };
 use crate::softplus;
@@ -60,8 +63,8 @@ pub struct RegressionPosterior<'a> {
     /// Where the slopes, the wiggles and the scales lie among the coordinates.
     parts: [Range<usize>; 3],
     start: Vec<f64>,
-    /// For Student-t errors, a start near each mode that gross errors in the data could make.
-    robust_starts: Vec<Vec<f64>>,
+    /// For Student-t errors, a fit near each mode that gross errors in the data could make.
+    lines: Vec<Line>,
 }
 
 impl<'a> RegressionPosterior<'a> {
@@ -113,10 +116,9 @@ impl<'a> RegressionPosterior<'a> {
             absorbed: absorbed.remove_row(0),
             parts: [locations..first_wiggle, first_wiggle..first_scale, first_scale..first_scale + priors.scales.len()],
             start: vec![0.0; first_scale + priors.scales.len()],
-            robust_starts: Vec::new(),
+            lines,
             priors,
         };
-        posterior.robust_starts = lines.iter().map(|line| posterior.start_at(line)).collect();
         if !model.smooths.is_empty() {
             posterior.fit_wiggles()?;
         }
@@ -128,6 +130,21 @@ impl<'a> RegressionPosterior<'a> {
         x[..line.coefficients.len()].copy_from_slice(line.coefficients.as_slice());
         x[self.parts[2].start..][..2].copy_from_slice(&[line.sigma.ln(), (line.nu - 1.0).ln()]);
         x
+    }
+
+    /// The coefficients stay on the line, since a climb would take them up the spike. All else goes to its best value.
+    fn shoulder(&self, line: &Line) -> Option<Whitening> {
+        let (gram, count) = (line.shoulder.as_ref()?, line.coefficients.len());
+        let scale = (self.model.outcome.len() as f64).sqrt().recip();
+        let root = DMatrix::from_fn(self.dim(), self.dim(), |j, k| if j == k && k >= count { scale } else { 0.0 });
+        let limits = Limits { iterations: 100, tolerance: 1e-3, reach: f64::INFINITY };
+        let mut normal = climb(self, &Whitening { centre: self.start_at(line).into(), root }, limits).normal;
+        let [sigma, nu] = [0, 1].map(|k| self.scale(normal.centre.as_slice(), k).0);
+        // Fisher's information under Student-t errors. A prior bounds what no fitted row informs.
+        let information = gram * ((nu + 1.0) / (nu + 3.0) / (sigma * sigma))
+            + DMatrix::identity(count, count) * DEFAULT_WIDTH.powi(-2);
+        normal.root.view_mut((0, 0), (count, count)).copy_from(&information.cholesky()?.inverse().cholesky()?.l());
+        Some(normal)
     }
 
     /// Matches each wiggle's approximate likelihood to the real one at the mode.
@@ -151,9 +168,6 @@ impl<'a> RegressionPosterior<'a> {
             wiggle.pull = here[first + k] + wiggle.information * coefficients[first + k];
         }
         self.start[self.parts[1].clone()].fill(0.0);
-        if self.model.family == Family::Student {
-            self.robust_starts.push(self.start.clone());
-        }
         Ok(())
     }
 
@@ -318,7 +332,13 @@ impl LogDensity for RegressionPosterior<'_> {
     }
 
     fn mode_starts(&self) -> Vec<Vec<f64>> {
-        self.robust_starts.clone()
+        // With smooths, `start` is a mode already.
+        let known = (!self.lines.is_empty() && !self.wiggles.is_empty()).then(|| self.start.clone());
+        known.into_iter().chain(self.lines.iter().map(|line| self.start_at(line))).collect()
+    }
+
+    fn shoulders(&self) -> Vec<Whitening> {
+        self.lines.iter().filter_map(|line| self.shoulder(line)).collect()
     }
 
     /// Each smooth along its grid.

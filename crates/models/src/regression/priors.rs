@@ -8,6 +8,9 @@ use crate::{
     prior::{Prior, Priors},
 };
 
+/// The scale of each default prior, in sds of the outcome, as in rstanarm and brms.
+pub(super) const DEFAULT_WIDTH: f64 = 2.5;
+
 /// The priors that the user has set. The others follow the data's scale.
 #[derive(Clone, Debug, Default)]
 pub struct RegressionPriors {
@@ -57,7 +60,7 @@ impl RegressionPriors {
 
     pub(super) fn resolve(&self, model: &Regression) -> Resolved {
         let (mean, variance) = model.outcome_moments();
-        let width = 2.5 * variance.sqrt();
+        let width = DEFAULT_WIDTH * variance.sqrt();
         let or_scaled = |prior: Option<Prior>, centre: f64| prior.unwrap_or(Prior::StudentT(3.0, centre, width));
         let (unscaled_slopes, slope_units) = match self.coefficients {
             Some(_) => {

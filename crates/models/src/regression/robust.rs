@@ -4,6 +4,8 @@
 //! finds only the one that fits them all. So the rows of high leverage are set aside, as in BACON
 //! (Billor, Hadi and Velleman, 2000), and the rest are fitted robustly. Those that disagree with
 //! that fit are then forced back in, in each combination.
+//!
+//! Ignoring a row need not be a peak. It can be a broad shoulder beside the spike that fits the row.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -23,6 +25,8 @@ const FAR_OUT: f64 = 4.0;
 const LEVERAGE_MULTIPLE: f64 = 3.0;
 /// Rows with less leverage than this between them cannot pull the fit into another mode.
 const HIGH_LEVERAGE: f64 = 0.3;
+/// A row with this much leverage on the fit of the others makes a spike several times narrower than they do.
+const EXTREME_LEVERAGE: f64 = 8.0;
 /// The weight of a row that is set aside. It still settles a coefficient that no other row informs.
 const ASIDE: f64 = 1e-6;
 /// A residual of this many scales disagrees with a fit. It is also the tuning constant of Cauchy's weights.
@@ -39,6 +43,8 @@ pub(super) struct Line {
     pub coefficients: DVector<f64>,
     pub sigma: f64,
     pub nu: f64,
+    /// If it ignores a row of extreme leverage, the X'W X of the rows that it fits.
+    pub shoulder: Option<DMatrix<f64>>,
 }
 
 fn order_statistic(mut values: Vec<f64>, rank: usize) -> f64 {
@@ -117,19 +123,30 @@ impl Problem<'_> {
         self.leverages(&weights).map(|leverages| (weights, leverages))
     }
 
-    /// Iteratively reweighted least squares from `weights`. The `forced` rows keep their full weight.
-    fn robust(&self, core: &DVector<f64>, mut weights: DVector<f64>, forced: &[usize]) -> Option<(Line, DVector<f64>)> {
-        let mut line = None;
+    /// Iteratively reweighted least squares from `weights`. The `forced` rows keep their full weight, and any other
+    /// row that could pull the fit by itself stays aside.
+    fn robust(
+        &self,
+        leverages: &DVector<f64>,
+        mut weights: DVector<f64>,
+        forced: &[usize],
+    ) -> Option<(Line, DVector<f64>)> {
+        let mut fit = None;
         for _ in 0..ROUNDS {
             forced.iter().for_each(|&row| weights[row] = 1.0);
             let coefficients = self.least_squares(&weights)?;
             let (residuals, limit) = self.misfit(&coefficients);
             let sigma = (MAD_TO_SD * limit).max(TIE);
-            weights =
-                core.zip_map(&residuals, |core, residual| core / (1.0 + (residual / (DISAGREEMENT * sigma)).powi(2)));
-            line = Some(Line { coefficients, sigma, nu: 3.0 });
+            weights = leverages.zip_map(&residuals, |leverage, residual| {
+                (if leverage > 1.0 { ASIDE } else { 1.0 }) / (1.0 + (residual / (DISAGREEMENT * sigma)).powi(2))
+            });
+            fit = Some((coefficients, sigma));
         }
-        line.map(|line| (line, weights))
+        forced.iter().for_each(|&row| weights[row] = 1.0);
+        let ignores_extreme =
+            leverages.iter().zip(&weights).any(|(&leverage, &weight)| leverage > EXTREME_LEVERAGE && weight < 1.0);
+        let shoulder = if ignores_extreme { Some(self.weighted(&weights)?.0 * self.x) } else { None };
+        fit.map(|(coefficients, sigma)| (Line { coefficients, sigma, nu: 3.0, shoulder }, weights))
     }
 
     /// The rows that one plane passes through, if concentration steps (Rousseeuw and Van Driessen, 2006) from
@@ -150,8 +167,8 @@ impl Problem<'_> {
     /// The sets of rows that could each pull the robust `line` into another mode.
     fn rivals(&self, line: &Line, core: &DVector<f64>, leverages: &DVector<f64>) -> Vec<Vec<usize>> {
         let (residuals, _) = self.misfit(&line.coefficients);
-        let disagreeing =
-            (0..self.x.nrows()).filter(|&row| core[row] < 1.0 && residuals[row] > DISAGREEMENT * line.sigma);
+        let disagrees = |row: usize| core[row] < 1.0 && residuals[row] > DISAGREEMENT * line.sigma;
+        let disagreeing = (0..self.x.nrows()).filter(|&row| disagrees(row) || leverages[row] > EXTREME_LEVERAGE);
         let all = disagreeing.sorted_by(|&a, &b| residuals[b].total_cmp(&residuals[a])).collect_vec();
         let alone = all.iter().copied().filter(|&row| leverages[row] > HIGH_LEVERAGE).take(2 * COMBINED).collect_vec();
         let (worst, others) = alone.split_at(alone.len().min(COMBINED));
@@ -170,15 +187,15 @@ pub(super) fn lines(
     let problem = Problem { x: columns, y: DVector::from_column_slice(outcome) };
     let ordinary = problem.least_squares(&problem.y.map(|_| 1.0)).map(|coefficients| {
         let sigma = (problem.misfit(&coefficients).0.norm() / (outcome.len() as f64).sqrt()).max(TIE);
-        Line { coefficients, sigma, nu: 20.0 }
+        Line { coefficients, sigma, nu: 20.0, shoulder: None }
     });
     let mut lines = Vec::from_iter(ordinary);
     if let Some((core, leverages)) = problem.core()
-        && let Some((line, weights)) = problem.robust(&core, core.clone(), &[])
+        && let Some((line, weights)) = problem.robust(&leverages, core.clone(), &[])
     {
         let rivals = problem.rivals(&line, &core, &leverages);
         lines.push(line);
-        lines.extend(rivals.iter().filter_map(|forced| Some(problem.robust(&core, weights.clone(), forced)?.0)));
+        lines.extend(rivals.iter().filter_map(|forced| Some(problem.robust(&leverages, weights.clone(), forced)?.0)));
     }
 
     // With k of n rows on a plane of p coefficients, the posterior of sigma near 0 goes as sigma^(nu (n − k) + p − k).
