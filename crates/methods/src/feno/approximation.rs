@@ -32,23 +32,24 @@ pub(super) struct Reference<'a> {
     posterior: &'a dyn Posterior,
     normal: &'a Whitening,
     rule: Rule,
+    /// The rule with its nodes placed for the mode, if they are few enough to keep. Placing them costs as much as
+    /// a dozen values.
+    placed: Option<Density<'a>>,
     at_mode: (f64, Vec<f64>),
 }
 
 impl<'a> Reference<'a> {
     pub fn new(posterior: &'a dyn Posterior, normal: &'a Whitening) -> Self {
         // Errors add up over participants, so the rule grows with them.
-        let rule = match posterior.model().data.ids.len() {
-            ..=2_500 => Rule(15, 5, 3),
-            2_501..=25_000 => Rule(21, 6, 3),
-            _ => Rule(31, 7, 3),
+        let (rule, keeps_nodes) = match posterior.model().data.ids.len() {
+            ..=2_500 => (Rule(15, 5, 3), true),
+            2_501..=25_000 => (Rule(21, 6, 3), false),
+            _ => (Rule(31, 7, 3), false),
         };
-        Self {
-            posterior,
-            normal,
-            rule,
-            at_mode: value_and_gradient(&*posterior.moving(rule), normal.centre.as_slice()),
-        }
+        let (mode, moving) = (normal.centre.as_slice(), posterior.moving(rule));
+        let placed = keeps_nodes.then(|| posterior.fixed(rule, mode, None));
+        let at_mode = value_and_gradient(placed.as_deref().unwrap_or(&*moving), mode);
+        Self { posterior, normal, rule, placed, at_mode }
     }
 
     fn mode(&self) -> &[f64] {
@@ -90,7 +91,10 @@ impl<'a> Reference<'a> {
             return draws.iter().map(|x| moving.value(x)).collect();
         }
         let is_resolved = |x: &[f64]| self.is_inside(x, 1.001 * NARROWINGS[NARROWINGS.len() - 1]);
-        let fixed = self.posterior.fixed_values(self.rule, self.mode(), draws);
+        let fixed = match &self.placed {
+            Some(placed) => draws.iter().map(|x| placed.value(x)).collect(),
+            None => self.posterior.fixed_values(self.rule, self.mode(), draws),
+        };
         draws.iter().zip(fixed).map(|(x, fixed)| if is_resolved(x) { fixed } else { moving.value(x) }).collect()
     }
 
