@@ -12,7 +12,7 @@ use simnuts_models::{
     },
     prior::{PriorTexts, Priors},
 };
-use simnuts_sampler::{History, Run};
+use simnuts_sampler::{History, MIN_ESS, Run};
 use simnuts_store::require;
 use simnuts_study::{Context, Estimate, Fit, Generator, Method};
 
@@ -43,7 +43,9 @@ impl HbOptions {
 
     /// The fit of the population, with the participants' tables if they are wanted, and what it came from.
     fn fit<'a>(&self, model: Model<'a>, context: &Context) -> Result<(Fit, Run, Box<dyn Posterior + 'a>)> {
-        let (mut posterior, settings) = (model.posterior(), self.sampling.settings(context));
+        // Numbers that cannot be trusted are not worth a long run.
+        let ess = if model.data.doubt.is_some() { MIN_ESS } else { self.sampling.ess };
+        let (mut posterior, settings) = (model.posterior(), Sampling { ess, ..self.sampling }.settings(context));
         let mut history = History::default();
         let sampled = sample_form(&mut *posterior, self.form, &settings, &mut history, &mut side_stream(context))?;
         let (inaccuracy, Sampled { run, form, explanation, .. }) = (sampled.inaccuracy(), sampled);

@@ -1,7 +1,7 @@
 //! Finds the readings that the model cannot explain, such as one with a slipped decimal point.
 //!
-//! Such a reading can give its participant several peaks, each far from the population. The population
-//! then has a mode for each peak, and neither the quadrature nor a chain can cross between them.
+//! The posterior can put such a reading down to noise, or move its participant to one of several places far outside
+//! the population. Each is a mode, and neither the quadrature nor a chain can cross between them.
 
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -27,9 +27,9 @@ const CLEARLY_WORSE: f64 = 6.0;
 const ROUNDS: usize = 4;
 /// Until then sigma is at most this many times what the median residual implies.
 const MOST_INFLATED_SIGMA: f64 = 1.5;
-/// A participant far out widens the population. Averaged over that, θ is Student-t, with degrees of freedom that depend on
-/// how well the other participants settle the sd in question. These span the range.
-const FREEDOMS: [f64; 3] = [f64::INFINITY, 30.0, 5.0];
+/// A participant far out widens the population, so θ is in effect Student-t. It takes about this many participants to
+/// give it one degree of freedom, since each says little about the spread of `log_daw`.
+const PARTICIPANTS_PER_FREEDOM: f64 = 20.0;
 /// A peak with this much more deviance than the highest cannot become the main mode.
 const NEGLIGIBLE_DEVIANCE: f64 = 40.0;
 const MOST_LISTED: usize = 50;
@@ -96,8 +96,15 @@ fn bonferroni(freedom: f64, count: usize) -> f64 {
     ChiSquared::new(freedom).expect("positive").inverse_cdf(1.0 - FALSE_ALARM / count as f64)
 }
 
+/// The deviance beyond which a reading is wrong, and the squared distance beyond which θ is outside the population.
+#[derive(Clone, Copy)]
+struct Limits {
+    reading: f64,
+    distance: f64,
+}
+
 /// Leaves out readings one by one, for as long as a likelihood-ratio test says that one is wrong.
-fn examine(data: &FenoData, who: usize, population: &Population, limits: [f64; 2]) -> Option<Finding> {
+fn examine(data: &FenoData, who: usize, population: &Population, limits: Limits) -> Option<Finding> {
     let (expectation, theta) = (population.expectation(data, who)?, population.theta[who]);
     let mut kept = data.manoeuvres[who].clone();
     let fits = |m: &Manoeuvre| residual(theta, m) < SUSPECT * expectation.sigma;
@@ -105,14 +112,15 @@ fn examine(data: &FenoData, who: usize, population: &Population, limits: [f64; 2
         return None;
     }
     let (mut best, mut outliers) = (*expectation.peaks(&kept).first()?, Vec::new());
-    while kept.len() > 1 && outliers.len() < MOST_LEFT_OUT && best.deviance > limits[0] / 2.0 {
+    while kept.len() > 1 && outliers.len() < MOST_LEFT_OUT && best.deviance > limits.reading / 2.0 {
         let by_misfit = (0..kept.len())
             .sorted_by(|&a, &b| residual(best.theta, &kept[b]).total_cmp(&residual(best.theta, &kept[a])));
         let without = |k: usize| Some((k, *expectation.peaks(&[&kept[..k], &kept[k + 1..]].concat()).first()?));
         let tried =
             by_misfit.take(MOST_TRIED).filter_map(without).sorted_by(|a, b| a.1.deviance.total_cmp(&b.1.deviance));
         let tried = tried.collect_vec();
-        let Some(&(culprit, peak)) = tried.first().filter(|(_, peak)| best.deviance - peak.deviance > limits[0]) else {
+        let Some(&(culprit, peak)) = tried.first().filter(|(_, peak)| best.deviance - peak.deviance > limits.reading)
+        else {
             break;
         };
         let rivals = tried[1..].iter().filter(|(_, own)| own.deviance < peak.deviance + CLEARLY_WORSE);
@@ -121,13 +129,12 @@ fn examine(data: &FenoData, who: usize, population: &Population, limits: [f64; 2
         outliers.push(Outlier { manoeuvre, expected: expected_feno(peak.theta, manoeuvre.flow), rivals });
         best = peak;
     }
-    let is_far = expectation.squared_distance(best.theta) > limits[1];
+    let is_far = expectation.squared_distance(best.theta) > limits.distance;
     (is_far || !outliers.is_empty()).then_some(Finding { who, outliers, kept, is_far })
 }
 
 /// The findings, and the population that the rest of the data give.
-fn find(data: &FenoData) -> (Vec<Finding>, Population) {
-    let limits = [bonferroni(1.0, data.manoeuvre_count()), bonferroni(3.0, data.ids.len())];
+fn find(data: &FenoData, limits: Limits) -> (Vec<Finding>, Population) {
     let (mut population, mut named) = (Population::new(data), 0);
     for round in 1.. {
         let everyone = (0..data.ids.len()).into_par_iter();
@@ -146,16 +153,23 @@ fn find(data: &FenoData) -> (Vec<Finding>, Population) {
     unreachable!("the loop returns")
 }
 
-fn has_several_peaks(data: &FenoData, who: usize, population: &Population) -> bool {
-    let Some(mut expectation) = population.expectation(data, who) else { return true };
-    FREEDOMS.into_iter().any(|freedom| {
-        expectation.freedom = freedom;
-        let peaks = expectation.peaks(&data.manoeuvres[who]);
-        peaks.get(1).is_some_and(|second| second.deviance < peaks[0].deviance + NEGLIGIBLE_DEVIANCE)
-    })
-}
-
 impl Finding {
+    /// Whether the posterior could account for it in two ways: by two peaks or, for a wrong reading, either by a larger
+    /// sigma or by a θ outside the population.
+    fn is_ambiguous(&self, data: &FenoData, population: &Population, limits: Limits) -> bool {
+        let Some(mut expectation) = population.expectation(data, self.who) else { return true };
+        [f64::INFINITY, data.ids.len() as f64 / PARTICIPANTS_PER_FREEDOM].into_iter().any(|freedom| {
+            expectation.freedom = freedom;
+            let mut peaks = expectation.peaks(&data.manoeuvres[self.who]);
+            let least = peaks.first().map_or(0.0, |peak| peak.deviance);
+            peaks.retain(|peak| peak.deviance < least + NEGLIGIBLE_DEVIANCE);
+            match peaks[..] {
+                [only] => !self.outliers.is_empty() && expectation.squared_distance(only.theta) > limits.distance,
+                _ => true,
+            }
+        })
+    }
+
     fn describe(&self, data: &FenoData, places: &Places) -> Vec<String> {
         let (who, id) = (self.who, &data.ids[self.who]);
         let reading = |Outlier { manoeuvre, expected, rivals }: &Outlier| {
@@ -175,8 +189,9 @@ impl Finding {
 /// Returns a warning that names what the model cannot explain, if there is anything. If that could leave
 /// a posterior in a minor mode, it also sets [`FenoData::doubt`].
 pub fn screen(data: &mut FenoData, places: &Places) -> Option<String> {
-    let (findings, population) = find(data);
-    let split = findings.par_iter().find_first(|finding| has_several_peaks(data, finding.who, &population));
+    let limits = Limits { reading: bonferroni(1.0, data.manoeuvre_count()), distance: bonferroni(3.0, data.ids.len()) };
+    let (findings, population) = find(data, limits);
+    let split = findings.par_iter().find_first(|finding| finding.is_ambiguous(data, &population, limits));
     data.doubt = split.map(|finding| {
         let place = finding.outliers.first().map(|outlier| places.of(finding.who, &outlier.manoeuvre));
         format!(
