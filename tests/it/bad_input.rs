@@ -105,6 +105,13 @@ fn a_closed_pipe_is_no_error_and_quiet_is_quiet() {
 }
 
 #[test]
+fn the_help_offers_the_papers_priors_only_where_there_are_some() {
+    let scratch = Scratch::new();
+    let offers = |model: &str| scratch.run(&format!("simnuts fit {model} --help")).out.contains("paper");
+    assert_eq!(["regression", "feno", "fanova"].map(offers), [false, true, true]);
+}
+
+#[test]
 fn users_text_stays_text() {
     let scratch = Scratch::new();
     let rows: String =

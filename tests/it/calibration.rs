@@ -33,6 +33,15 @@ fn our_models_pass() {
     }
 }
 
+#[test]
+fn two_replicates_are_too_few_to_judge() {
+    let scratch = Scratch::new();
+    let ended = scratch
+        .run("simnuts run \"$REPO/sim-configs/calibration-regression.toml\" --scenarios 1 --replicates 2 --out few");
+    assert!(ended.out.contains("too few to judge") && !ended.out.contains(" pass  "), "{}", ended.out);
+    assert!(!scratch.read("few/report.html").contains("The ranks are consistent"));
+}
+
 /// sigma ~ Gamma(2, 1), and three observations of N(0, sigma).
 #[derive(Default, Serialize, Deserialize)]
 struct Scale {}

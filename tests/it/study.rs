@@ -200,8 +200,42 @@ fn the_example_finds_the_robust_fit_better_and_survives_a_panic() {
     };
     assert!(value("1", "robust", "rmse") < value("1", "mean", "rmse"));
     assert!((value("1", "robust", "coverage") - 0.95).abs() < 4.0 * (0.95_f64 * 0.05 / 300.0).sqrt());
-    assert_eq!(value("2", "mean", "convergence"), 0.0);
-    assert_eq!(filter(&scratch.estimates("study"), &[("status", "failed"), ("estimate", "")]).len(), 600);
+    assert!(value("2", "mean", "convergence").is_nan());
+    assert_eq!(filter(&scratch.estimates("study"), &[("status", "no_data"), ("estimate", "")]).len(), 600);
+}
+
+#[test]
+fn a_generator_that_fails_counts_against_no_method() {
+    let scratch = Scratch::new();
+    scratch.write("study.toml", "generator = 'feno'\nreplicates = 200\nmethods = ['oracle', 'ts-hma']\n[settings]\nparticipants = 6\ncovariate_type = 'binary'");
+    let ended = scratch.run("simnuts run study.toml --out study && simnuts simulate study.toml --scenario 1 --replicate 1-200 --out all.parquet");
+    let (outcomes, summary) = (scratch.table("study/outcomes"), scratch.table("study/summary"));
+    let blamed = only(&outcomes, &[("status", "no_data")]);
+    assert!(blamed["method"] == "<generator>" && blamed["reason"].contains("`x` is constant"), "{blamed:?}");
+    let convergence =
+        only(&summary, &[("method", "oracle"), ("parameter", "ca.x"), ("subset", "own"), ("measure", "convergence")]);
+    assert_eq!([number(convergence, "value"), number(convergence, "n")], [1.0, 200.0 - number(blamed, "fits")]);
+    assert!(ended.err.contains(&format!("{} data sets are left out", blamed["fits"])), "{}", ended.err);
+}
+
+#[test]
+fn a_config_still_runs_after_an_axis_was_added_on_the_command_line() {
+    let scratch = Scratch::new();
+    scratch.write("study.toml", CONFIG.replace("'u-hb', ", ""));
+    scratch.run("simnuts run study.toml --out study --set 'grid.sigma=[0.1,0.2]'");
+    let before = scratch.table("study/estimates");
+    assert!(scratch.run("simnuts run study.toml --out study").err.contains("Computed 0 fits"));
+    assert_eq!(scratch.table("study/estimates"), before);
+}
+
+#[test]
+fn data_from_a_smooth_are_the_same_on_every_processor() {
+    let scratch = Scratch::new();
+    scratch.run(
+        "simnuts simulate \"$REPO/sim-configs/calibration-regression.toml\" --scenario 2 --replicate 1 --out one.csv",
+    );
+    // From a processor with fused multiply-adds, and from one without.
+    assert_eq!(scratch.run("cksum < one.csv").out.trim(), "1432093534 4158");
 }
 
 #[test]

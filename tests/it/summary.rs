@@ -148,3 +148,50 @@ fn a_study_can_set_its_level_and_its_test() {
         }
     }
 }
+
+/// A study of `ca.x` = 0.1 with ten replicates, and a file for `--add` with these columns after the keys.
+fn add(scratch: &Scratch, method: &str, columns: &str, row: impl Fn(f64) -> String) -> crate::support::Ended {
+    scratch.write(
+        "study.toml",
+        "generator = 'feno'\nreplicates = 10\nmethods = ['oracle']\n[settings]\nparticipants = 9\neffect = 0.1",
+    );
+    let rows: String = (1..=10).map(|k| format!("1,{k},{method},{}\n", row(f64::from(k) / 10.0))).collect();
+    scratch.write("mine.csv", format!("scenario,replicate,method,parameter,{columns}\n{rows}"));
+    scratch.attempt("simnuts run study.toml --out study -q && simnuts summarize study --add mine.csv")
+}
+
+#[test]
+fn outside_estimates_may_have_open_intervals_other_names_or_only_a_standard_error() {
+    let scratch = Scratch::new();
+    let value = |method: &str, measure: &str| {
+        number(
+            only(&scratch.table("study/summary"), &[("method", method), ("subset", "own"), ("measure", measure)]),
+            "value",
+        )
+    };
+    add(&scratch, "open", "estimate,conf_low,conf_high", |x| format!("ca.x,{x},{},Inf", x - 0.45));
+    assert_eq!(["coverage", "power", "ci_length"].map(|measure| value("open", measure)), [0.5, 0.6, f64::INFINITY]);
+    add(&scratch, "named", "estimate,se,lower,upper", |x| format!("ca.x,{x},0.3,{},{}", x - 0.25, x + 0.25));
+    assert_eq!(["coverage", "power", "model_se"].map(|measure| value("named", measure)), [0.3, 0.8, 0.3]);
+    // 1.96 and, with 3 degrees of freedom, 3.18 standard errors.
+    assert!(add(&scratch, "wald", "estimate,std_error", |x| format!("ca.x,{x},0.2")).err.contains("Wald interval"));
+    add(&scratch, "t", "estimate,std_error,df", |x| format!("ca.x,{x},0.2,3"));
+    assert_eq!([value("wald", "coverage"), value("t", "coverage")], [0.4, 0.7]);
+    let ended = add(&scratch, "bare", "estimate,sigma", |x| format!("ca.x,{x},0.2"));
+    assert!(ended.code == 0 && ended.err.contains("10 estimates have no interval"), "{ended:?}");
+}
+
+#[test]
+fn a_second_file_can_add_a_parameter_but_not_change_an_estimate() {
+    let scratch = Scratch::new();
+    add(&scratch, "mine", "estimate", |x| format!("log_daw.x,{x}"));
+    let ended = add(&scratch, "mine", "estimate", |x| format!("ca.x,{}", -x));
+    assert!(ended.err.contains("Added 10 fits") && !ended.err.contains("another config"), "{ended:?}");
+    let estimates = scratch.estimates("study");
+    let third = filter(&estimates, &[("method", "mine"), ("replicate", "3")]);
+    let cells = third.iter().map(|row| ["parameter", "estimate", "truth"].map(|name| &*row[name]));
+    assert!(cells.eq([["ca.x", "-0.3", "0.1"], ["log_daw.x", "0.3", "0.1"]]), "{third:?}");
+    assert!(add(&scratch, "mine", "estimate", |x| format!("log_daw.x,{x}")).err.contains("Added 0 fits"));
+    assert!(add(&scratch, "mine", "estimate", |x| format!("ca.x,{x}")).err.contains("has other estimates from `mine`"));
+    assert_eq!(scratch.estimates("study"), estimates);
+}

@@ -71,6 +71,13 @@ impl Scratch {
         Self { program: scratch.program.with_file_name("examples").join("own_study"), ..scratch }
     }
 
+    /// With a copy of the files in `tests/data/faults`, each of which once gave a wrong answer.
+    pub fn with_faults() -> Self {
+        let scratch = Self::new();
+        scratch.run("cp \"$REPO\"/tests/data/faults/* .");
+        scratch
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -135,6 +142,19 @@ impl Scratch {
         rows.iter_mut().for_each(|row| drop(row.remove("seconds")));
         rows
     }
+}
+
+/// The Monte Carlo error of a posterior mean.
+pub fn mean_error(row: &Row) -> f64 {
+    number(row, "std_error") / number(row, "ess_bulk").min(number(row, "ess_tail")).sqrt()
+}
+
+/// The fit has converged, with its mean within 4.5 Monte Carlo errors of a value that is itself good to `precision`.
+#[track_caller]
+pub fn assert_mean(estimates: &[Row], parameter: &str, expected: f64, precision: f64) {
+    let row = only(estimates, &[("parameter", parameter)]);
+    let error = (number(row, "estimate") - expected).abs();
+    assert!(row["status"] == "ok" && error < 4.5 * mean_error(row) + precision, "{row:?} vs {expected}");
 }
 
 /// The mean is within 0.1 sd, the sd within 7% and the ends within 0.2 sd, each plus three Monte Carlo errors.

@@ -49,3 +49,18 @@ def test_r_reads_the_draws_and_adds_a_method(shell):
         Rscript "$REPO/examples/outside_method.R" && simnuts summarize with-r --add from-r.parquet""")
     estimates = pd.read_parquet(shell.folder / "with-r/estimates.parquet").query("method == 'slow-flow'")
     assert list(estimates.truth) == [0] * 5 + [0.2] * 5 + [0.4] * 5
+
+
+def test_factors_from_pandas_and_polars_keep_an_order_that_someone_chose(shell):
+    arms, y = ["low", "high", "placebo"] * 10, [k * k % 7 for k in range(30)]
+    order = ["placebo", "unused", "low", "high"]
+    fit = "simnuts fit regression factor.parquet --formula 'y ~ arm' --out factor --overwrite 2>&1"
+    file = shell.folder / "factor.parquet"
+    pd.DataFrame({"y": y, "arm": pd.Categorical(arms, order)}).to_parquet(file, row_group_size=7)
+    assert "reference level is `placebo`, beside `low`, `high`" in shell(fit)
+    pl.DataFrame({"y": y, "arm": pl.Series(arms, dtype=pl.Enum(order))}).write_parquet(file)
+    assert "reference level is `placebo`, beside `low`, `high`" in shell(fit)
+    pl.DataFrame({"y": y, "arm": pl.Series(arms, dtype=pl.Categorical)}).write_parquet(file)
+    assert "reference level is `high`, beside `low`, `placebo`" in shell(fit)
+    pd.DataFrame({"y": y, "arm": pd.Categorical([10, 2, 1] * 10)}).to_parquet(file)
+    assert "reference level is `1`, beside `2`, `10`" in shell(fit)

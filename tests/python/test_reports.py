@@ -60,3 +60,15 @@ def test_a_report_works_offline(kind, shell, browser):
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
     assert kind != "regression" or HOSTILE in page.inner_text("table")
     assert problems == []
+
+
+def test_the_menus_and_the_plots_agree_after_going_back(shell, browser):
+    shell('cp -R "$REPO/docs/results/feno" back && simnuts report back && echo away > away.html')
+    page = browser.new_page()
+    page.goto((shell.folder / "back/report.html").as_uri())
+    menu = page.locator("select[data-key=view]")
+    menu.select_option(label="pattern = 6")
+    page.goto((shell.folder / "away.html").as_uri())
+    page.go_back()
+    assert menu.input_value() == "5"
+    assert set(page.locator(".view:visible").evaluate_all("all => all.map(view => view.dataset.view)")) == {"5"}

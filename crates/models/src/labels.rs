@@ -31,7 +31,9 @@ pub(crate) fn as_number(label: &str) -> Option<f64> {
 /// Labels that differ only in case, spacing, Unicode form or a final full stop, or that spell one number, share a key.
 pub(crate) fn level_key(label: &str) -> String {
     let label = folded(label);
+    // Two long ids can be one float.
     as_number(&label)
+        .filter(|number| number.abs() < 1e15)
         .map_or_else(|| label.trim_end_matches('.').split_whitespace().join(" "), |number| number.to_string())
 }
 

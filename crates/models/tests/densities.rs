@@ -88,7 +88,7 @@ proptest! {
     }
 
     #[test]
-    fn regression_gradients_are_right(seed: u64, family in "gaussian|student|logistic|ordinal", terms in r"treatment|treatment \* x|treatment \+ s\(x, k=6\) \+ s\(z, k=4\)") {
+    fn regression_gradients_are_right(seed: u64, family in "gaussian|student|logistic|ordinal", terms in r"treatment|treatment \* x \* z|treatment \* z \+ s\(x, k=5\)|treatment \+ s\(x, k=6\) \+ s\(z, k=4\)") {
         let prior = "['coefficients=student_t(4,0,1)', 'intercept=normal(0,1)', 'sigma=gamma(4,4)', 'smooth_sd=gamma(2,2)']";
         let settings = format!("family = '{family}'\nrows = 43\nlevels = 5\nformula = 'y ~ {terms}'\nprior = {prior}");
         let (model, priors) = simulate::<RegressionCalibration>(&settings, seed);

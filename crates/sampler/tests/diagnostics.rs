@@ -1,6 +1,6 @@
 //! The diagnostics against those of the R package posterior 1.4.0 on the same draws.
 
-use simnuts_sampler::diagnostics::{Summarizer, mcse_mean, mcse_sd};
+use simnuts_sampler::diagnostics::{Summarizer, mcse_mean, mcse_sd, pareto_k};
 
 /// The length of a chain, its autocorrelation, a shift between chains, and whether there are ties.
 type Recipe = (usize, f64, f64, bool);
@@ -66,4 +66,13 @@ fn one_stuck_chain_shows() {
     let mut draws = draws((500, 0.0, 0.0, false));
     draws[..500].fill(1.0);
     assert!(Summarizer::new(4, 500, 0.95).summarize(&draws).rhat > 1.1);
+}
+
+#[test]
+fn pareto_k_equals_that_of_loo() {
+    // loo::psis on the quantiles of Pareto distributions.
+    for (shape, from_r) in [(0.3, 0.3320548), (0.9, 0.8264136)] {
+        let weights: Vec<f64> = (0..500).map(|k| ((f64::from(k) + 0.5) / 500.0).powf(-shape)).collect();
+        assert!((pareto_k(&weights) - from_r).abs() < 1e-6, "{}", pareto_k(&weights));
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use simnuts_sampler::{
-    CHAINS, Error, LogDensity, Random, Run, Sampler, Settings,
+    CHAINS, Error, History, LogDensity, Problem, Random, Run, Sampler, Settings,
     diagnostics::{mcse_mean, mcse_sd},
     sample,
 };
@@ -125,12 +125,45 @@ fn a_region_where_the_density_is_nan() {
 }
 
 #[test]
-fn one_chain_stuck_in_another_mode() {
-    for sampler in [Sampler::Auto, Sampler::Nuts] {
-        let density =
-            product(1, |_, x| normal(x, if x > 25.0 { 50.0 } else { 0.0 }, 1.0), |k| if k == 2 { 49.0 } else { 0.5 });
-        assert!(run(&density, sampler).unwrap().problem.unwrap().to_string().starts_with("the chains disagree"));
+fn a_chain_in_another_mode_shows_unless_it_can_jump() {
+    // A narrow mode at 0 and, with three times the mass, a wide one at 50.
+    let term = |_, x| if x > 25.0 { normal(x, 50.0, 3.0) } else { normal(x, 0.0, 1.0) };
+    let density = || product(1, term, |k| if k == 2 { 49.0 } else { 0.5 });
+    assert!(matches!(run(&density(), Sampler::Nuts).unwrap().problem, Some(Problem::Disagreement { .. })));
+    let variance: f64 = 0.25 + 0.75 * (9.0 + 2500.0) - 37.5 * 37.5;
+    assert_moments(&run(&density(), Sampler::Auto).unwrap(), |_| (37.5, variance.sqrt()));
+}
+
+#[test]
+fn an_attempt_that_met_trouble_is_not_forgotten() {
+    let term = |_, x| normal(x, if x > 25.0 { 50.0 } else { 0.0 }, 1.0);
+    let (settings, mut history) = (Settings { sampler: Sampler::Nuts, ..Settings::default() }, History::default());
+    history.sample(&product(1, term, |k| if k == 2 { 49.0 } else { 0.5 }), &settings).unwrap();
+    // Left to itself, this one would converge without ever seeing the other mode.
+    let blind = product(1, term, |_| 0.5);
+    assert_eq!(sample(&blind, &settings).unwrap().problem, None);
+    let problem = history.sample(&blind, &settings).unwrap().problem;
+    assert!(matches!(problem, Some(Problem::Unvisited { value, .. }) if value > 25.0), "{problem:?}");
+    assert_eq!(history.attempts.len(), 2);
+}
+
+#[test]
+fn no_run_grows_to_dilute_its_divergences() {
+    // About one draw in a thousand reaches the edge.
+    let edged = |_, x| if x > 3.5 { (f64::NAN, f64::NAN) } else { normal(x, 0.0, 1.0) };
+    let mut diverged = 0;
+    for seed in 0..60 {
+        let settings = Settings { sampler: Sampler::WhitenedHmc, seed, retry: false, ..Settings::default() };
+        let run = sample(&product(1, edged, |_| 0.5), &settings).unwrap();
+        let first_batch = run.chains.iter().flat_map(|chain| &chain.steps[..200]);
+        if first_batch.filter(|step| step.divergent).count() == 1
+            && run.min_ess() * 800.0 > 600.0 * run.draw_count() as f64
+        {
+            assert!(run.draw_count() == 800 && matches!(run.problem, Some(Problem::Divergences { .. })), "{seed}");
+            diverged += 1;
+        }
     }
+    assert!(diverged >= 3, "{diverged}");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use rand::SeedableRng;
 use simnuts_sampler::{
-    AutoDiff, DualDensity, Mixture, Random, Settings, diagnostics::Summarizer, optimize::find_modes,
+    AutoDiff, DualDensity, Mixture, Problem, Random, Settings, diagnostics::Summarizer, optimize::find_modes,
 };
 
 const LIGHT_MASS: f64 = 0.05;
@@ -37,5 +37,35 @@ fn skewed_modes_get_their_masses_and_their_tails() {
         let share = summarizer.summarize(&is_beyond);
         let error = (expected * (1.0 - expected) / share.ess_bulk).sqrt();
         assert!((share.mean - expected).abs() < 4.0 * error, "{} vs {expected}", share.mean);
+    }
+}
+
+#[test]
+fn importance_weights_are_mended_or_reported() {
+    let (density, mut rng) = (AutoDiff::<_, 2>(SkewedModes), Random::seed_from_u64(1));
+    let modes = find_modes(&density, &[vec![0.5, 0.5], vec![7.0, 0.5]]).unwrap();
+    let fitted = Mixture::fit(&density, &modes, &mut rng).unwrap();
+    let sample = fitted.clone().importance_sample(&density, 0.001, &mut rng).unwrap();
+    assert!(sample.problem.is_none() && sample.ess >= 400.0 && sample.pareto_k <= 0.7, "{:?}", sample.problem);
+    assert!((sample.masses[1] - LIGHT_MASS).abs() < 4.0 * LIGHT_MASS / 100_f64.sqrt(), "{:?}", sample.masses);
+
+    // A proposal for another density: near enough for patches to reach, and then hopelessly far.
+    let near = fitted.clone().importance_sample(&AutoDiff::<_, 2>(Normal(-5.0)), 0.001, &mut rng).unwrap();
+    let mean: f64 = near.draws.iter().map(|draw| draw.weight * draw.position[1]).sum();
+    assert!(near.problem.is_none() && (mean - 5.0).abs() < 4.5 / near.ess.sqrt(), "{:?} {mean}", near.problem);
+    let far = fitted.clone().importance_sample(&AutoDiff::<_, 2>(Normal(500.0)), 0.001, &mut rng).unwrap();
+    assert!(matches!(far.problem, Some(Problem::Weights { .. })), "{:?}", far.problem);
+}
+
+/// A standard normal with `b` centred at minus this.
+struct Normal(f64);
+
+impl DualDensity for Normal {
+    fn names(&self) -> Vec<String> {
+        SkewedModes.names()
+    }
+
+    fn log_density<D: num_dual::DualNum<Primitive = f64> + Copy>(&self, x: &[D]) -> D {
+        -(x[0].powi(2) + (x[1] + self.0).powi(2)) / 2.0
     }
 }
