@@ -146,3 +146,17 @@ fn smooths_and_curves_come_with_their_checks() {
     };
     assert!(after("with an ESS of") >= 400.0 && after("a Pareto k of") <= 0.7, "{err}");
 }
+
+#[test]
+fn a_cluster_of_wrong_outcomes_does_not_hold_the_fit() {
+    // Six of the last ten rows were recorded in another unit. None has high leverage.
+    let scratch = Scratch::new();
+    let rows = (0..24).map(|x| {
+        let y = 4.0 + f64::from(x) + (f64::from(x * x) * 1.7).sin();
+        format!("{x},{}\n", if (14..20).contains(&x) { 8.0 * y } else { y })
+    });
+    scratch.write("data.csv", format!("x,y\n{}", rows.collect::<String>()));
+    scratch.run(&format!("{STUDENT} data.csv"));
+    // Least squares on the other 18 rows has a standard error of 0.025.
+    assert_mean(&scratch.estimates("fit"), "x", 1.0, 0.075);
+}

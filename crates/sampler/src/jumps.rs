@@ -56,10 +56,8 @@ impl Partition {
 
     /// The draws that it takes to get every sd right. A light mode far from the main one adds much to a variance.
     fn least_draws(&self) -> usize {
-        let main = &self.modes[0].normal;
         let needed = |(mode, share): (&Mode, f64)| {
-            let distance = |k: usize| (mode.normal.centre[k] - main.centre[k]) / main.root.row(k).norm();
-            let squared = (0..main.dim()).map(|k| distance(k).powi(2)).fold(0.0, f64::max);
+            let squared = mode.squared_reach(&self.modes[0]);
             share * (squared / (1.0 + share * squared) / (2.0 * SD_ERROR)).powi(2)
         };
         self.modes.iter().zip(shares(&self.modes)).map(needed).fold(0.0, f64::max) as usize

@@ -8,8 +8,10 @@ use crate::{
     whitening::{Whitened, map_eigenvalues},
 };
 
-/// A mode with this much less log mass than the heaviest is left out.
+/// A mode with this much less log mass than the heaviest is left out,
 const NEGLIGIBLE_LOG_MASS: f64 = 10.0;
+/// unless it lies so far away that it adds this share to a variance.
+const NOTICEABLE_VARIANCE: f64 = 0.02;
 /// A region that reaches this many of a mode's sds is not that mode.
 const BEYOND_A_MODE: f64 = 4.0;
 /// The draws from which a shoulder's mass is estimated.
@@ -25,6 +27,13 @@ pub struct Mode {
 }
 
 impl Mode {
+    /// Its mean square about the centre of `main`, in variances of `main`, in the coordinate where that is largest.
+    pub(crate) fn squared_reach(&self, main: &Self) -> f64 {
+        let (own, main) = (&self.normal, &main.normal);
+        let square = |k: usize| (own.centre[k] - main.centre[k]).powi(2) + own.root.row(k).norm_squared();
+        (0..main.dim()).map(|k| square(k) / main.root.row(k).norm_squared()).fold(0.0, f64::max)
+    }
+
     /// Laplace's estimate of the log of the mass around this mode, up to a constant.
     pub fn log_mass(&self) -> f64 {
         self.log_density + self.normal.log_volume()
@@ -192,8 +201,11 @@ pub fn find_more_modes(
 
 fn noticeable(mut modes: Vec<Mode>) -> Result<Vec<Mode>, Error> {
     modes.sort_by(|a, b| b.log_mass().total_cmp(&a.log_mass()));
-    let heaviest = modes.first().ok_or(Error::NoPeak)?.log_mass();
-    modes.retain(|mode| mode.log_mass() >= heaviest - NEGLIGIBLE_LOG_MASS);
+    let main = modes.first().ok_or(Error::NoPeak)?.clone();
+    modes.retain(|mode| {
+        let log_share = mode.log_mass() - main.log_mass();
+        log_share >= -NEGLIGIBLE_LOG_MASS || log_share.exp() * mode.squared_reach(&main) >= NOTICEABLE_VARIANCE
+    });
     Ok(modes)
 }
 

@@ -5,12 +5,16 @@
 //! (Billor, Hadi and Velleman, 2000), and the rest are fitted robustly. Those that disagree with
 //! that fit are then forced back in, in each combination.
 //!
+//! A cluster of wrong outcomes can hold that fit too, so least trimmed squares gives a further start.
+//!
 //! Ignoring a row need not be a peak. It can be a broad shoulder beside the spike that fits the row.
 
 use anyhow::Result;
 use itertools::Itertools;
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
+use rand::{RngExt, SeedableRng};
 use simnuts_store::bad_input;
+use simnuts_study::Random;
 
 use super::{Regression, priors::Resolved};
 use crate::prior::Prior;
@@ -35,6 +39,14 @@ const DISAGREEMENT: f64 = 2.4;
 const ROUNDS: usize = 5;
 /// Every combination of this many disagreeing rows is tried, and as many again one at a time.
 const COMBINED: usize = 4;
+/// Exact fits to random rows that are tried. With 8 coefficients and 30% of the rows wrong, 17 of them are clean.
+const ELEMENTAL_FITS: usize = 300;
+/// With more coefficients than this, hardly one of them would be clean if it mattered.
+const MOST_ELEMENTAL_COEFFICIENTS: usize = 20;
+/// They are judged on about this many rows.
+const JUDGING_ROWS: usize = 300;
+/// Concentration has ended when a step leaves more than this share of the misfit.
+const STALLED: f64 = 0.9;
 /// A residual below this, in sds of the outcome, is a tie.
 const TIE: f64 = 1e-9;
 
@@ -149,19 +161,29 @@ impl Problem<'_> {
         fit.map(|(coefficients, sigma)| (Line { coefficients, sigma, nu: 3.0, shoulder }, weights))
     }
 
-    /// The rows that one plane passes through, if concentration steps (Rousseeuw and Van Driessen, 2006) from
-    /// `coefficients` find a majority of them.
-    fn ties(&self, mut coefficients: DVector<f64>) -> Option<Vec<usize>> {
+    /// The best of many exact fits to random rows, by least median of squares (Rousseeuw, 1984).
+    fn elemental(&self) -> Option<DVector<f64>> {
+        let (rows, columns) = self.x.shape();
+        let judges = (0..rows).step_by(rows.div_ceil(JUDGING_ROWS)).collect_vec();
+        let sample = Problem { x: &self.x.select_rows(&judges), y: self.y.select_rows(&judges) };
+        let mut rng = Random::seed_from_u64(0);
+        let fits = (0..if columns > MOST_ELEMENTAL_COEFFICIENTS { 0 } else { ELEMENTAL_FITS }).filter_map(|_| {
+            let chosen = (0..columns).map(|_| rng.random_range(0..rows)).collect_vec();
+            let coefficients = self.x.select_rows(&chosen).lu().solve(&self.y.select_rows(&chosen))?;
+            Some((sample.misfit(&coefficients).1, coefficients))
+        });
+        fits.filter(|fit| fit.0.is_finite()).min_by(|a, b| a.0.total_cmp(&b.0)).map(|fit| fit.1)
+    }
+
+    /// Concentration steps towards least trimmed squares (Rousseeuw and Van Driessen, 2006). It gives the last misfit.
+    fn concentrate(&self, coefficients: &DVector<f64>) -> Option<(DVector<f64>, f64)> {
+        let (mut residuals, mut limit) = self.misfit(coefficients);
         let mut before = f64::INFINITY;
-        loop {
-            let (residuals, limit) = self.misfit(&coefficients);
-            if limit < TIE {
-                return Some(residuals.iter().positions(|&residual| residual < TIE).collect());
-            } else if limit > 0.9 * std::mem::replace(&mut before, limit) || limit.is_nan() {
-                return None;
-            }
-            coefficients = self.least_squares(&residuals.map(|residual| f64::from(residual <= limit)))?;
+        while limit >= TIE && limit < STALLED * std::mem::replace(&mut before, limit) {
+            (residuals, limit) =
+                self.misfit(&self.least_squares(&residuals.map(|residual| f64::from(residual <= limit)))?);
         }
+        limit.is_finite().then_some((residuals, limit))
     }
 
     /// The sets of rows that could each pull the robust `line` into another mode.
@@ -190,9 +212,17 @@ pub(super) fn lines(
         Line { coefficients, sigma, nu: 20.0, shoulder: None }
     });
     let mut lines = Vec::from_iter(ordinary);
-    if let Some((core, leverages)) = problem.core()
-        && let Some((line, weights)) = problem.robust(&leverages, core.clone(), &[])
-    {
+    let Some((core, leverages)) = problem.core() else { return Ok(lines) };
+    let Some((line, weights)) = problem.robust(&leverages, core.clone(), &[]) else { return Ok(lines) };
+    let level = DVector::from_fn(columns.ncols(), |k, _| if k == 0 { robust_moments(outcome).0 } else { 0.0 });
+    let starts = [level, line.coefficients.clone()].into_iter().chain(problem.elemental());
+    let trimmed = starts.filter_map(|start| problem.concentrate(&start)).min_by(|a, b| a.1.total_cmp(&b.1));
+    let majority = trimmed.as_ref().map(|(residuals, limit)| residuals.map(|r| if r <= *limit { 1.0 } else { ASIDE }));
+    let second = majority.and_then(|majority| problem.robust(&leverages, majority, &[])).filter(|(other, _)| {
+        let gap = columns * (&other.coefficients - &line.coefficients);
+        gap.norm() > other.sigma * (outcome.len() as f64).sqrt()
+    });
+    for (line, weights) in std::iter::once((line, weights)).chain(second) {
         let rivals = problem.rivals(&line, &core, &leverages);
         lines.push(line);
         lines.extend(rivals.iter().filter_map(|forced| Some(problem.robust(&leverages, weights.clone(), forced)?.0)));
@@ -203,9 +233,8 @@ pub(super) fn lines(
     if matches!(priors.scales[0].0, Prior::LogNormal(..) | Prior::PrecisionGamma(..)) {
         return Ok(lines);
     }
-    let level = DVector::from_fn(columns.ncols(), |k, _| if k == 0 { robust_moments(outcome).0 } else { 0.0 });
-    let mut starts = std::iter::once(level).chain(lines.get(1).map(|line| line.coefficients.clone()));
-    if let Some(tied) = starts.find_map(|start| problem.ties(start)) {
+    if let Some((residuals, ..TIE)) = trimmed {
+        let tied = residuals.iter().positions(|&residual| residual < TIE).collect_vec();
         let (name, mut values) = (&model.name, tied.iter().map(|&row| model.outcome[row]));
         let how = values.all_equal_value().map_or("is fitted exactly".into(), |value| format!("equals {value}"));
         bad_input!(
