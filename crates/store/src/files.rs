@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    io::{BufWriter, Read},
+    io::{self, BufWriter, ErrorKind, Read},
     path::Path,
 };
 
@@ -11,6 +11,8 @@ use anyhow::{Context, Result};
 use crate::{InputError, require};
 
 const MAX_TEXT_BYTES: u64 = 16 << 20;
+/// A file is replaced far more slowly than it is read, so a few tries are plenty.
+const MOST_READS: usize = 10;
 
 /// Reads a user's config or another small text file.
 pub fn read_text(path: &Path) -> Result<String> {
@@ -24,7 +26,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 /// Writes a file under a hidden name, and renames it once it is on the disk.
 ///
-/// Two processes must not write one path at once: hold [`lock_folder`], or use a name of your own.
+/// Two processes must not write one path at once: hold [`lock_folder`](crate::lock_folder), or use a name of your own.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
     let partial = path.with_file_name(format!(".{}.partial", path.file_name().unwrap_or_default().display()));
     let attempt = || {
@@ -38,12 +40,17 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<File>) ->
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Creates `folder` if need be, and waits for its lock. The lock ends with the returned file or the process.
-pub fn lock_folder(folder: &Path) -> Result<File> {
-    let attempt = || {
-        fs::create_dir_all(folder)?;
-        let file = File::options().create(true).append(true).open(folder.join(".lock"))?;
-        file.lock().map(|()| file)
-    };
-    attempt().with_context(|| format!("cannot write to the folder {}", folder.display()))
+/// Reads a file that another machine may replace meanwhile. Under NFS the old one then cannot be read on.
+pub fn read_shared(path: &Path) -> io::Result<Vec<u8>> {
+    let is_stale =
+        |read: &io::Result<_>| read.as_ref().is_err_and(|error| error.kind() == ErrorKind::StaleNetworkFileHandle);
+    (1..MOST_READS).map(|_| fs::read(path)).find(|read| !is_stale(read)).unwrap_or_else(|| fs::read(path))
+}
+
+/// Puts a folder's new names on the disk, if its file system can be asked to.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    match File::open(folder)?.sync_all() {
+        Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::Unsupported) => Ok(()),
+        synced => synced,
+    }
 }

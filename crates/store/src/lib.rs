@@ -8,12 +8,14 @@ mod error;
 mod files;
 mod frame;
 mod input;
+mod lock;
 mod parquet_io;
 mod replace;
 
 pub use error::{InputError, did_you_mean};
-pub use files::{lock_folder, read_text, write_atomically};
+pub use files::{read_shared, read_text, sync_folder, write_atomically};
 pub use frame::{Column, Frame, Labels};
 pub use input::{Cells, Kind, Order, Source, Table, parse_number};
+pub use lock::{Lock, lock_folder};
 pub use parquet_io::{ParquetWriter, write_parquet_in_batches};
 pub use replace::{finish_replacing, replace_files};

@@ -46,7 +46,7 @@ fn read_manifest(path: &Path) -> Result<Manifest> {
     let damaged = |error: &dyn Display| {
         InputError(format!("{} is damaged: {error}; remove it, and `run` recovers the study", path.display()))
     };
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = simnuts_store::read_shared(path).with_context(|| format!("cannot read {}", path.display()))?;
     let json: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
     require!(
         json["format"] == FORMAT,

@@ -240,7 +240,7 @@ impl Writer {
                 Ok(file.write_all(&xxh3_64(&self.bytes).to_le_bytes())?)
             })?;
             // The new name is on the disk only once the folder is.
-            fs::File::open(&self.folder)?.sync_all()?;
+            simnuts_store::sync_folder(&self.folder)?;
             self.saved = self.bytes.len();
         }
         Ok(())
