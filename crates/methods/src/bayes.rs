@@ -41,7 +41,7 @@ impl Sampling {
 
     pub(crate) fn settings(&self, context: &Context) -> Settings {
         let Context { seed, level, threads, .. } = *context;
-        Settings { sampler: self.sampler, seed, ess: self.ess, level, threads, retry: true }
+        Settings { sampler: self.sampler, seed, ess: self.ess, level, threads, ..Settings::default() }
     }
 }
 
@@ -130,10 +130,11 @@ fn draws_table(run: &Run) -> Frame {
         .with(".draw", Column::counts(1..=count));
     frame.columns.extend(run.names.iter().enumerate().map(|(k, name)| (name.clone(), Column::Float(run.column(k)))));
     type Statistic = fn(&Step) -> f64;
-    let statistics: [(&str, Statistic); 6] = [
+    let statistics: [(&str, Statistic); 7] = [
         ("lp__", |step| step.log_density),
         ("accept_stat__", |step| step.acceptance),
         ("stepsize__", |step| step.step_size),
+        ("treedepth__", |step| step.tree_depth.map_or(f64::NAN, f64::from)),
         ("n_leapfrog__", |step| step.evaluations.into()),
         ("divergent__", |step| step.divergent.into()),
         ("energy__", |step| step.energy),

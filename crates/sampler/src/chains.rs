@@ -37,16 +37,16 @@ type Batch = Result<Vec<(usize, Draws, u64)>, Error>;
 type Running<'a> = (Box<dyn Transition + 'a>, Random);
 
 /// The chains of one thread.
-struct Crew<'a> {
+struct Chains<'a> {
     density: &'a dyn LogDensity,
     kernel: &'a dyn Kernel,
-    seed: u64,
+    settings: &'a Settings,
     /// The number of names.
     reported: usize,
     chains: Vec<(usize, Option<Running<'a>>)>,
 }
 
-impl Crew<'_> {
+impl Chains<'_> {
     fn draw(&mut self, count: usize) -> Batch {
         let mut position = vec![0.0; self.density.dim()];
         let mut batch = Vec::new();
@@ -55,7 +55,7 @@ impl Crew<'_> {
             let (transition, rng) = match slot {
                 Some(running) => running,
                 None => {
-                    let mut seeds = Random::seed_from_u64(self.seed);
+                    let mut seeds = Random::seed_from_u64(self.settings.seed);
                     let mut streams = std::iter::repeat_with(|| Random::from_rng(&mut seeds)).skip(2 * *chain);
                     let [moves, reports] = [(); 2].map(|()| streams.next().expect("endless"));
                     let started = self.kernel.start(self.density, *chain, moves)?;
@@ -65,6 +65,7 @@ impl Crew<'_> {
             };
             let mut draws = Draws::default();
             for _ in 0..count {
+                self.settings.check_stop()?;
                 let step = transition.step(&mut position)?;
                 evaluations += u64::from(step.evaluations);
                 self.density.report_drawing(&position, rng, &mut draws.reported);
@@ -89,10 +90,10 @@ pub(crate) fn with_chains(
     work: impl FnOnce(Extend) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let threads = settings.threads.clamp(1, CHAINS);
-    let crew = &|thread: usize| Crew {
+    let of_thread = &|thread: usize| Chains {
         density,
         kernel,
-        seed: settings.seed,
+        settings,
         reported: density.names().len(),
         chains: (thread..CHAINS).step_by(threads).map(|chain| (chain, None)).collect(),
     };
@@ -100,13 +101,13 @@ pub(crate) fn with_chains(
         let spawn = |thread| {
             let ((order, orders), (deliver, deliveries)) = (channel(), channel());
             scope.spawn(move || {
-                let mut crew = crew(thread);
-                orders.iter().try_for_each(|count| deliver.send(crew.draw(count))).ok();
+                let mut own = of_thread(thread);
+                orders.iter().try_for_each(|count| deliver.send(own.draw(count))).ok();
             });
             (order, deliveries)
         };
         let others: Vec<(Sender<usize>, Receiver<Batch>)> = (1..threads).map(spawn).collect();
-        let mut own = crew(0);
+        let mut own = of_thread(0);
         work(&mut |count, chains| {
             let lost = || Error::Stopped("a chain's thread panicked".into());
             others.iter().try_for_each(|(order, _)| order.send(count)).map_err(|_| lost())?;

@@ -5,31 +5,115 @@ use crate::{LogDensity, MAX_DIVERGENT_SHARE, MAX_RHAT, MIN_ESS, Run, diagnostics
 /// A mode with a smaller share of the draws is too rare for diagnostics of its own.
 pub(crate) const COMMON_MODE: f64 = 0.01;
 
-/// Why a run has not converged. The text before the colon is the same for all of a kind.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages explain the fields")]
+/// Why a model's posterior is of no use, in the model's own words.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Objection {
+    /// What is wrong.
+    pub reason: &'static str,
+    /// How it shows.
+    pub detail: &'static str,
+    /// What to do.
+    pub advice: &'static str,
+}
+
+/// Why a run has not converged.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "`reason` and `detail` explain them")]
 pub enum Problem {
     /// The model's own [objection](LogDensity::objection).
-    #[error("{0}")]
-    Objection(&'static str),
-    #[error("too many divergences: {count} in {draws} draws")]
-    Divergences { count: usize, draws: usize },
-    #[error("the chains are stuck: {name} is constant or not finite")]
-    Stuck { name: String },
-    #[error("the chains disagree: R-hat is {rhat:.3} for {name} after {draws} draws")]
-    Disagreement { name: String, rhat: f64, draws: usize },
-    #[error("too few effective draws: {ess:.0} of {target} after {draws} draws")]
-    LowEss { ess: f64, target: usize, draws: usize },
-    #[error(
-        "the chains miss a region: an earlier attempt met trouble where {name} is {value:.4}, and this one never went there"
-    )]
-    Unvisited { name: String, value: f64 },
-    #[error("too many modes: there are more than {most}, so others may have been missed")]
-    ManyModes { most: usize },
-    #[error(
-        "the importance weights are unreliable: in mode {mode} their ESS is {ess:.0} and their Pareto k is {pareto_k:.2}"
-    )]
-    Weights { mode: usize, ess: f64, pareto_k: f64 },
+    Objection(Objection),
+    Divergences {
+        count: usize,
+        draws: usize,
+    },
+    Stuck {
+        name: String,
+    },
+    Disagreement {
+        name: String,
+        rhat: f64,
+        draws: usize,
+    },
+    LowEss {
+        ess: f64,
+        target: usize,
+        draws: usize,
+    },
+    Unvisited {
+        name: String,
+        value: f64,
+    },
+    ManyModes {
+        most: usize,
+    },
+    Weights {
+        mode: usize,
+        ess: f64,
+        pareto_k: f64,
+    },
+    /// The draws were from an approximation to the posterior, whose error may be this many posterior sds.
+    Inaccurate {
+        error: f64,
+    },
+}
+
+impl Problem {
+    /// What is wrong, in the same words for all of a kind.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Objection(objection) => objection.reason,
+            Self::Divergences { .. } => "too many divergences",
+            Self::Stuck { .. } => "the chains are stuck",
+            Self::Disagreement { .. } => "the chains disagree",
+            Self::LowEss { .. } => "too few effective draws",
+            Self::Unvisited { .. } => "the chains miss a region",
+            Self::ManyModes { .. } => "too many modes",
+            Self::Weights { .. } => "the importance weights are unreliable",
+            Self::Inaccurate { .. } => "the approximation is not accurate",
+        }
+    }
+
+    /// The figures behind it.
+    pub fn detail(&self) -> String {
+        match self {
+            Self::Objection(objection) => objection.detail.into(),
+            Self::Divergences { count, draws } => format!("{count} in {draws} draws"),
+            Self::Stuck { name } => format!("{name} is constant or not finite"),
+            Self::Disagreement { name, rhat, draws } => format!("R-hat is {rhat:.3} for {name} after {draws} draws"),
+            Self::LowEss { ess, target, draws } => format!("{ess:.0} of {target} after {draws} draws"),
+            Self::Unvisited { name, value } => {
+                format!("an earlier attempt met trouble where {name} is {value:.4}, and this one never went there")
+            }
+            Self::ManyModes { most } => format!("there are more than {most}, so others may have been missed"),
+            Self::Weights { mode, ess, pareto_k } => {
+                format!("in mode {mode} their ESS is {ess:.0} and their Pareto k is {pareto_k:.2}")
+            }
+            Self::Inaccurate { error } => format!("its error may be {error:.2} posterior sds"),
+        }
+    }
+
+    /// What the user can do.
+    pub fn advice(&self) -> &'static str {
+        match self {
+            Self::Objection(objection) => objection.advice,
+            Self::Divergences { .. } | Self::Unvisited { .. } | Self::Weights { .. } => {
+                "Part of the posterior may be missing. Use tighter priors on the sds, or a simpler model."
+            }
+            Self::Stuck { .. } => "Check the data for extreme values, and the priors for their scale.",
+            Self::Disagreement { .. } => {
+                "Look for several modes in the traces. Use tighter priors, or ask for a larger ESS."
+            }
+            Self::LowEss { .. } => "Tighter priors usually help, and asking for a larger ESS raises the cap on draws.",
+            Self::ManyModes { .. } => "Check the data for gross errors, or use a simpler model.",
+            Self::Inaccurate { .. } => "Use an exact form of the model.",
+        }
+    }
+}
+
+impl std::fmt::Display for Problem {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}: {}", self.reason(), self.detail())
+    }
 }
 
 impl Run {

@@ -3,7 +3,7 @@
 use num_dual::{DualNum, DualSVec64};
 use rand::RngExt;
 
-use crate::{Random, Whitening};
+use crate::{Objection, Random, Whitening};
 
 /// A log-density over unconstrained coordinates, up to a constant.
 pub trait LogDensity: Sync {
@@ -57,7 +57,7 @@ pub trait LogDensity: Sync {
     }
 
     /// Why the posterior is of no use if it reaches the kept coordinates `x`. Sampling stops once it does.
-    fn objection(&self, _x: &[f64]) -> Option<&'static str> {
+    fn objection(&self, _x: &[f64]) -> Option<Objection> {
         None
     }
 

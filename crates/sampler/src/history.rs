@@ -9,6 +9,8 @@ use crate::{CHAINS, Problem, Run, convergence::COMMON_MODE};
 /// One run of four chains.
 #[derive(Clone, Debug)]
 pub struct Attempt {
+    /// Which form of the posterior it sampled, where there is a choice.
+    pub form: String,
     /// The transition.
     pub sampler: &'static str,
     /// Its number of draws.
@@ -33,7 +35,12 @@ impl History {
     pub(crate) fn record(&mut self, run: &mut Run) {
         self.evaluations += run.evaluations;
         run.evaluations = self.evaluations;
-        self.attempts.push(Attempt { sampler: run.sampler, draws: run.draw_count(), problem: run.problem.clone() });
+        self.attempts.push(Attempt {
+            form: String::new(),
+            sampler: run.sampler,
+            draws: run.draw_count(),
+            problem: run.problem.clone(),
+        });
         if run.problem.is_none() {
             return;
         }
@@ -45,8 +52,19 @@ impl History {
         self.landmarks.extend(chains.chain(modes).chain(divergent).flatten());
     }
 
-    /// Forgets where the attempts since `earlier` went, because their density has turned out not to be the posterior.
-    pub fn discredit_since(&mut self, earlier: &Self) {
+    /// Names the form that the latest attempts sampled.
+    pub fn name_form(&mut self, form: &str) {
+        self.attempts
+            .iter_mut()
+            .filter(|attempt| attempt.form.is_empty())
+            .for_each(|attempt| attempt.form = form.into());
+    }
+
+    /// Forgets where the attempts since `earlier` went, because their density is `error` sds from the posterior.
+    pub fn discredit_since(&mut self, earlier: &Self, error: f64) {
+        for attempt in &mut self.attempts[earlier.attempts.len()..] {
+            attempt.problem.get_or_insert(Problem::Inaccurate { error });
+        }
         self.landmarks.truncate(earlier.landmarks.len());
     }
 }

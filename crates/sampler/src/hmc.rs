@@ -210,6 +210,7 @@ impl HmcChain<'_> {
         }
         let (evaluations, divergent) = (integrator.evaluations, found.is_none());
         Step {
+            tree_depth: None,
             log_density: here.log_density,
             energy: here.energy(),
             acceptance,

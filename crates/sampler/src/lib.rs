@@ -5,10 +5,11 @@
 //! - a model is a [`LogDensity`], or a [`DualDensity`] that [`AutoDiff`] differentiates;
 //! - a transition (`hmc`, `jumps`, `nuts`, `mixture`) moves one chain by one draw;
 //! - [`sample`] tunes a transition and runs four chains until the convergence rule in [`Settings`]
-//!   holds, or reports why it does not.
+//!   holds, or reports why it does not. `policy` decides when to stop and what to try next.
 //!
 //! No algorithm reads the clock, and the number of threads changes no draw.
 
+mod attempt;
 mod chains;
 mod convergence;
 mod cubic;
@@ -20,20 +21,22 @@ mod jumps;
 mod mixture;
 mod nuts;
 pub mod optimize;
+mod policy;
 mod run;
 mod sample;
+mod samplers;
 mod settings;
-mod stopping;
 mod warmup;
 mod whitening;
 
-pub use convergence::Problem;
+pub use convergence::{Objection, Problem};
 pub use density::{AutoDiff, DualDensity, LogDensity};
 pub use history::{Attempt, History};
 pub use mixture::{ImportanceSample, Mixture, WeightedDraw};
 pub use run::{Draws, Run, Step};
 pub use sample::sample;
-pub use settings::{CHAINS, MAX_DIVERGENT_SHARE, MAX_RHAT, MIN_ESS, Sampler, Settings};
+pub use samplers::Sampler;
+pub use settings::{CHAINS, MAX_DIVERGENT_SHARE, MAX_RHAT, MIN_ESS, Settings};
 pub use whitening::Whitening;
 
 /// The generator behind every draw.
@@ -48,6 +51,9 @@ pub enum Error {
     /// The search for a mode left the range of floating-point numbers.
     #[error("the log-density has no peak: the posterior may be improper")]
     NoPeak,
+    /// [`Settings::stop`] was set.
+    #[error("interrupted")]
+    Interrupted,
     /// nuts-rs gave up.
     #[error("the sampler stopped: {0}")]
     Stopped(String),

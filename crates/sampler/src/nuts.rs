@@ -8,21 +8,43 @@ use nuts_rs::{
 };
 
 use crate::{
-    Error, LogDensity, Random, Sampler, Step, Whitening,
+    Error, LogDensity, Random, Step, Whitening,
     chains::{Kernel, Started, Transition},
     density::{is_usable, usable_start},
+    samplers::Tuning,
     standard_normal,
     whitening::Whitened,
 };
 
 /// A sampler of nuts-rs. Each chain does its own warm-up.
-pub(crate) struct Nuts<'a> {
-    pub sampler: Sampler,
-    pub target_acceptance: f64,
-    /// A whitening to build on.
-    pub whitening: Option<&'a Whitening>,
-    /// Where the chains start, in turn. They start at random if there are none.
-    pub starts: &'a [Vec<f64>],
+pub(crate) struct Nuts<'a, S> {
+    tuning: Tuning<'a>,
+    settings: S,
+}
+
+pub(crate) fn diagonal(tuning: Tuning<'_>) -> Nuts<'_, DiagNutsSettings> {
+    let mut settings = DiagNutsSettings::default();
+    settings.adapt_options.step_size_settings.target_accept = tuning.target_acceptance;
+    if tuning.whitening.is_some() {
+        settings.num_tune /= 2;
+    }
+    Nuts { tuning, settings }
+}
+
+pub(crate) fn walnuts(tuning: Tuning<'_>) -> Nuts<'_, DiagNutsSettings> {
+    let mut nuts = diagonal(tuning);
+    nuts.settings.walnuts = Some(WalnutsOptions::default());
+    nuts
+}
+
+pub(crate) fn low_rank(tuning: Tuning<'_>) -> Nuts<'_, LowRankNutsSettings> {
+    let mut settings = LowRankNutsSettings::default();
+    settings.adapt_options.step_size_settings.target_accept = tuning.target_acceptance;
+    Nuts { tuning, settings }
+}
+
+pub(crate) fn mclmc(tuning: Tuning<'_>) -> Nuts<'_, DiagMclmcSettings> {
+    Nuts { tuning, settings: DiagMclmcSettings::default() }
 }
 
 /// A log-density as nuts-rs wants it.
@@ -76,43 +98,15 @@ fn stopped(error: impl std::fmt::Display) -> Error {
     Error::Stopped(format!("{error:#}"))
 }
 
-impl Kernel for Nuts<'_> {
+impl<S: nuts_rs::Settings> Kernel for Nuts<'_, S> {
     fn name(&self) -> &'static str {
-        self.sampler.name()
+        self.tuning.sampler.name()
     }
 
-    fn start<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> Result<Started<'a>, Error> {
-        match self.sampler {
-            Sampler::Mclmc => self.warm_up(DiagMclmcSettings::default(), density, chain, rng),
-            Sampler::NutsLowRank => {
-                let mut settings = LowRankNutsSettings::default();
-                settings.adapt_options.step_size_settings.target_accept = self.target_acceptance;
-                self.warm_up(settings, density, chain, rng)
-            }
-            sampler => {
-                let mut settings = DiagNutsSettings::default();
-                settings.adapt_options.step_size_settings.target_accept = self.target_acceptance;
-                settings.walnuts = (sampler == Sampler::Walnuts).then(WalnutsOptions::default);
-                if self.whitening.is_some() {
-                    settings.num_tune /= 2;
-                }
-                self.warm_up(settings, density, chain, rng)
-            }
-        }
-    }
-}
-
-impl Nuts<'_> {
-    fn warm_up<'a>(
-        &'a self,
-        settings: impl nuts_rs::Settings,
-        density: &'a dyn LogDensity,
-        index: usize,
-        mut rng: Random,
-    ) -> Result<Started<'a>, Error> {
-        let start =
-            self.starts.iter().cycle().nth(index).cloned().map_or_else(|| usable_start(density, &mut rng), Ok)?;
-        let (mut target, mut start) = match self.whitening {
+    fn start<'a>(&'a self, density: &'a dyn LogDensity, index: usize, mut rng: Random) -> Result<Started<'a>, Error> {
+        let Self { tuning: Tuning { whitening, starts, .. }, ref settings } = *self;
+        let start = starts.iter().cycle().nth(index).cloned().map_or_else(|| usable_start(density, &mut rng), Ok)?;
+        let (mut target, mut start) = match whitening {
             Some(whitening) => {
                 (Target::Whitened(Whitened::new(density, whitening)), whitening.whiten(&start).data.into())
             }
@@ -126,16 +120,19 @@ impl Nuts<'_> {
         }
         let mut chain = settings.new_chain(index as u64, CpuMath::new(target), &mut rng).map_err(stopped)?;
         chain.set_position(&start).map_err(stopped)?;
-        let mut evaluations = 0;
+        let (mut evaluations, mut step_size) = (0, f64::NAN);
         for _ in 0..settings.hint_num_tune() {
-            evaluations += chain.draw().map_err(stopped)?.1.num_gradients;
+            let (_, progress) = chain.draw().map_err(stopped)?;
+            (evaluations, step_size) = (evaluations + progress.num_gradients, progress.step_size);
         }
-        Ok((Box::new(NutsChain { chain, whitening: self.whitening }), evaluations))
+        Ok((Box::new(NutsChain { chain, whitening, step_size }), evaluations))
     }
 }
 
 struct NutsChain<'a, C> {
     chain: C,
+    /// Of the coming draw. nuts-rs jitters the step after each draw, and reports the new one.
+    step_size: f64,
     whitening: Option<&'a Whitening>,
 }
 
@@ -148,7 +145,7 @@ impl<'a, C: Chain<CpuMath<Target<'a>>>> Transition for NutsChain<'a, C> {
         }
         let mut step = Step {
             acceptance: f64::NAN,
-            step_size: progress.step_size,
+            step_size: std::mem::replace(&mut self.step_size, progress.step_size),
             evaluations: progress.num_gradients as u32,
             divergent: progress.diverging,
             ..Step::default()
@@ -158,6 +155,7 @@ impl<'a, C: Chain<CpuMath<Target<'a>>>> Transition for NutsChain<'a, C> {
                 ("logp", Some(Value::ScalarF64(value))) => step.log_density = value,
                 ("energy", Some(Value::ScalarF64(value))) => step.energy = value,
                 ("mean_tree_accept", Some(Value::ScalarF64(value))) => step.acceptance = value,
+                ("depth", Some(Value::ScalarU64(depth))) => step.tree_depth = Some(depth as u8),
                 _ => {}
             }
         }

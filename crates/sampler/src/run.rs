@@ -16,6 +16,8 @@ pub struct Step {
     pub acceptance: f64,
     /// The integrator's step.
     pub step_size: f64,
+    /// How often NUTS doubled its trajectory.
+    pub tree_depth: Option<u8>,
     /// Evaluations of the log-density or its gradient.
     pub evaluations: u32,
     /// Whether the trajectory left the level of energy that it should keep.

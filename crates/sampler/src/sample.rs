@@ -1,4 +1,4 @@
-//! Chooses and tunes a sampler, and decides what to try when an attempt fails.
+//! Chooses and tunes a sampler, and makes the attempts that the [policy](crate::policy) calls for.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -6,24 +6,19 @@ use rand::{Rng, SeedableRng};
 
 use crate::{
     CHAINS, Error, History, LogDensity, Problem, Random, Run, Sampler, Settings, Whitening,
+    attempt::run_until_converged,
     chains::Kernel,
     density::usable_start,
-    hmc::{Hmc, MAX_STEPS},
+    hmc::Hmc,
     jumps::{Jumps, Part, Partition},
-    nuts::Nuts,
     optimize::{Mode, add_shoulders, find_modes, shares},
-    stopping::run_until_converged,
+    policy::{self, HMC_STEP_FACTORS, NUTS_ACCEPTANCE, Next},
+    samplers::Tuning,
     warmup,
 };
 
 /// Above this dimension a dense whitening costs more than it saves.
 const MAX_DENSE_DIM: usize = 600;
-/// With an R-hat above this the chains are in different places, and not merely slow.
-const FAR_APART: f64 = 1.3;
-/// The target acceptance of NUTS in successive runs.
-const NUTS_ACCEPTANCE: [f64; 3] = [0.8, 0.95, 0.99];
-/// The factor on HMC's tuned step in successive runs.
-const HMC_STEP_FACTORS: [f64; 2] = [1.0, 0.3];
 /// A search that finds more modes than this has probably not found them all.
 const MOST_MODES: usize = 16;
 /// A sampler that cannot jump gets a chain in each mode with this share of the mass, so that R-hat shows it.
@@ -76,22 +71,18 @@ impl<'a> Attempts<'a> {
         Self { density, settings: *settings, rng: Random::seed_from_u64(settings.seed), history, persists: true }
     }
 
-    fn whitens(&self) -> bool {
-        matches!(self.settings.sampler, Sampler::Auto | Sampler::WhitenedHmc | Sampler::WhitenedNuts)
-    }
-
     fn sample(mut self) -> Result<Run, Error> {
         let (sampler, mut starts) = (self.settings.sampler, self.density.mode_starts());
         if self.density.dim() > MAX_DENSE_DIM {
             return match sampler {
-                Sampler::WhitenedHmc | Sampler::WhitenedNuts => {
+                Sampler::Auto => self.adaptive(Sampler::Nuts, None, &starts, 0),
+                _ if sampler.whitens() => {
                     Err(Error::Stopped(format!("whitening takes at most {MAX_DENSE_DIM} dimensions; use nuts")))
                 }
-                Sampler::Auto => self.nuts(Sampler::Nuts, None, &starts, 0),
-                _ => self.nuts(sampler, None, &starts, 0),
+                _ => self.adaptive(sampler, None, &starts, 0),
             };
-        } else if starts.is_empty() && !self.whitens() {
-            return self.nuts(sampler, None, &[], 0);
+        } else if starts.is_empty() && !sampler.whitens() {
+            return self.adaptive(sampler, None, &[], 0);
         }
         let shoulders = self.density.shoulders();
         let (peaks, modes) = self.counting(self.density, |density, rng| {
@@ -141,13 +132,12 @@ impl<'a> Attempts<'a> {
     fn around(&mut self, normals: &[Whitening]) -> Result<Run, Error> {
         let (sampler, ess) = (self.settings.sampler, self.settings.target_ess());
         let mut hmc = self.counting(self.density, |density, rng| warmup::start_around(density, normals, rng));
-        if !self.whitens() {
-            return self.nuts(sampler, None, &hmc.starts, 0);
+        if !sampler.whitens() {
+            return self.adaptive(sampler, None, &hmc.starts, 0);
         } else if sampler == Sampler::Auto
             && let Some(cubic) = self.counting(self.density, |density, rng| warmup::try_cubic(density, &hmc, ess, rng))
         {
-            // Exact gradients take over if the expansion needs many draws.
-            let run = self.run(&cubic, Some(4 * ess + 2000))?;
+            let run = self.run(&cubic, Some(policy::cubic_budget(&self.settings)))?;
             if run.is_settled() {
                 return Ok(run);
             }
@@ -156,18 +146,16 @@ impl<'a> Attempts<'a> {
         match sampler {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
             Sampler::Auto if !self.persists => self.hmc(hmc, true),
-            Sampler::Auto if hmc.trajectory.steps() < MAX_STEPS / 4.0 => {
+            Sampler::Auto if policy::suits_hmc(hmc.trajectory.steps()) => {
                 let run = self.hmc(hmc.clone(), true)?;
-                if run.is_settled() || normals.len() > 1 && run.max_rhat() > FAR_APART {
-                    Ok(run)
-                } else if run.max_rhat() > FAR_APART {
-                    // The mode was no guide, as in the neck of a funnel.
-                    self.nuts(Sampler::Nuts, None, &[], 1)
-                } else {
-                    self.nuts(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 1)
+                match policy::after_hmc(&run, normals.len()) {
+                    Next::Stop => Ok(run),
+                    Next::NutsFromRandomStarts => self.adaptive(Sampler::Nuts, None, &[], 1),
+                    Next::WhitenedNuts => self.adaptive(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 1),
                 }
             }
-            _ => self.nuts(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 0),
+            Sampler::Auto => self.adaptive(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 0),
+            _ => self.adaptive(sampler, Some(&hmc.whitening), &hmc.starts, 0),
         }
     }
 
@@ -179,40 +167,40 @@ impl<'a> Attempts<'a> {
         })
     }
 
-    fn nuts(
+    /// A sampler with its own warm-up, from the target acceptance after those that are `skipped`.
+    fn adaptive(
         &mut self,
         sampler: Sampler,
         whitening: Option<&Whitening>,
         starts: &[Vec<f64>],
-        caution: usize,
+        skipped: usize,
     ) -> Result<Run, Error> {
-        self.while_diverging(&NUTS_ACCEPTANCE[caution..], |attempts, target_acceptance, is_last| {
-            let kernel = Nuts { sampler, target_acceptance, whitening, starts };
-            attempts.run(&kernel, (!is_last).then(|| attempts.settings.max_draws()))
+        self.while_diverging(&NUTS_ACCEPTANCE[skipped..], |attempts, target_acceptance, is_last| {
+            let kernel = sampler.kernel(Tuning { sampler, target_acceptance, whitening, starts });
+            attempts.run(&*kernel, (!is_last).then(|| attempts.settings.max_draws()))
         })
     }
 
-    /// Tries each level of caution in turn, until a run does not diverge.
+    /// Tries each of the `levels` of a step's size in turn, until a run does not diverge.
     fn while_diverging(
         &mut self,
         levels: &[f64],
         mut attempt: impl FnMut(&mut Self, f64, bool) -> Result<Run, Error>,
     ) -> Result<Run, Error> {
-        let is_auto = self.settings.sampler == Sampler::Auto;
-        let last =
-            if is_auto || self.settings.retry && self.settings.sampler.is_exact() { levels.len() - 1 } else { 0 };
+        let has_other_density = self.settings.sampler == Sampler::Auto && !self.persists;
+        let last = if policy::shrinks_steps(&self.settings) { levels.len() - 1 } else { 0 };
         for &level in &levels[..last] {
             let run = attempt(self, level, false)?;
-            if run.is_settled() || !run.diverges() || is_auto && !self.persists && run.keeps_diverging() {
+            if !policy::needs_smaller_steps(&run) || has_other_density && run.keeps_diverging() {
                 return Ok(run);
             }
         }
         attempt(self, levels[last], true)
     }
 
-    fn run(&mut self, kernel: &dyn Kernel, patience: Option<usize>) -> Result<Run, Error> {
+    fn run(&mut self, kernel: &dyn Kernel, budget: Option<usize>) -> Result<Run, Error> {
         let settings = Settings { seed: self.rng.next_u64(), ..self.settings };
-        run_until_converged(self.density, kernel, &settings, patience, self.history)
+        run_until_converged(self.density, kernel, &settings, budget, self.history)
     }
 
     /// Does `work` and adds its evaluations of `density` to the total.

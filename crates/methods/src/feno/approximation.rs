@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use itertools::{Itertools, izip};
 use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
-use simnuts_sampler::{LogDensity, Random, Run, Whitening, diagnostics::mean_and_variance};
+use simnuts_sampler::{LogDensity, Objection, Random, Run, Whitening, diagnostics::mean_and_variance};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
 /// The rule that takes over where fixed nodes cannot serve.
@@ -263,7 +263,7 @@ impl LogDensity for Approximation<'_> {
         self.usual.density.report(x, reported);
     }
 
-    fn objection(&self, x: &[f64]) -> Option<&'static str> {
+    fn objection(&self, x: &[f64]) -> Option<Objection> {
         self.usual.density.objection(x)
     }
 

@@ -111,12 +111,13 @@ fn sample_fixed(
         }
         let earlier = history.clone();
         let run = history.try_around(&density, &normal, settings)?;
+        history.name_form(&format!("marginal {rule} fixed"));
         let error;
         (error, check) = density.measure(&run, MAX_ERROR);
         if error.high <= MAX_ERROR {
             return Ok(run.is_settled().then(|| Sampled::marginal(run, rule, "fixed", error)));
         }
-        history.discredit_since(&earlier);
+        history.discredit_since(&earlier, error.high);
     }
     Ok(None)
 }
@@ -142,10 +143,11 @@ fn sample_moving(
         let run = if must_sample { History::sample_around } else { History::try_around }(
             history, &density, normal, settings,
         )?;
+        history.name_form(&format!("marginal {rule} moving"));
         let error;
         (error, check) = density.measure(&run, MAX_ERROR);
         if error.high > MAX_ERROR {
-            history.discredit_since(&earlier);
+            history.discredit_since(&earlier, error.high);
         }
         let sampled = last.insert(Sampled::marginal(run, rule, "moving", error));
         if sampled.run.is_futile() || sampled.error <= MAX_ERROR || !(must_sample || sampled.run.is_settled()) {
@@ -179,6 +181,7 @@ pub(super) fn sample_form(
     }
     let sampler = if settings.sampler == Sampler::Auto { Sampler::Nuts } else { settings.sampler };
     let run = history.sample(&*posterior.joint(&normal), &Settings { sampler, ..*settings })?;
+    history.name_form("joint");
     Ok(Sampled { run, form: "joint", explanation: explanation.into(), error: 0.0 })
 }
 

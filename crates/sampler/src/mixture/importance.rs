@@ -1,6 +1,7 @@
 //! Importance sampling around each mode, however light, with its weights checked.
 
-use super::{Member, Mixture, PATCHES, choose};
+use super::{Member, Mixture, choose};
+use crate::policy::MIXTURE_PATCHES;
 use crate::{Error, LogDensity, MIN_ESS, Problem, Random, diagnostics::pareto_k};
 
 /// The first draws around each mode, how many more it gets at a time while it lacks ESS, and the most.
@@ -123,12 +124,12 @@ impl Mixture {
             let (sample, poor_mode) = loop {
                 let sample = ImportanceSample::new(pool.weighted()?, self.modes, noticeable);
                 let Some(Problem::Weights { mode, pareto_k, .. }) = sample.problem else { return Ok(sample) };
-                if pareto_k > MAX_PARETO_K && patches < PATCHES || pool.counts[mode - 1] >= MOST_DRAWS {
+                if pareto_k > MAX_PARETO_K && patches < MIXTURE_PATCHES || pool.counts[mode - 1] >= MOST_DRAWS {
                     break (sample, mode - 1);
                 }
                 pool.draw(mode - 1, MORE_DRAWS, rng);
             };
-            if patches == PATCHES {
+            if patches == MIXTURE_PATCHES {
                 return Ok(sample);
             }
             let points = pool.points;

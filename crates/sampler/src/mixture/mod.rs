@@ -14,9 +14,10 @@ use rand::{RngExt, SeedableRng};
 use self::{component::Component, importance::Pool};
 use crate::{
     Error, History, LogDensity, Random, Run, Settings, Step,
+    attempt::run_until_converged,
     chains::{Kernel, Started, Transition},
     optimize::Mode,
-    stopping::run_until_converged,
+    policy,
 };
 
 /// Draws for each mode in successive rounds of fitting.
@@ -24,8 +25,7 @@ const ROUNDS: [usize; 3] = [150, 200, 300];
 /// No mode is proposed so rarely that an error in its mass could hide it.
 const LEAST_SHARE: f64 = 0.02;
 
-/// How often the proposal may be patched, with how many components each time, and the share of each of those.
-const PATCHES: usize = 4;
+/// The components that a patch adds, and the share of each.
 const COMPONENTS_IN_A_PATCH: usize = 4;
 const PATCH_SHARE: f64 = 0.06;
 
@@ -77,11 +77,11 @@ impl Mixture {
         history: &mut History,
     ) -> Result<Run, Error> {
         let mut seeds = Random::seed_from_u64(settings.seed);
-        let mut attempt = |mixture: &Self, patience| {
-            run_until_converged(density, mixture, &Settings { seed: seeds.random(), ..*settings }, patience, history)
+        let mut attempt = |mixture: &Self, budget| {
+            run_until_converged(density, mixture, &Settings { seed: seeds.random(), ..*settings }, budget, history)
         };
-        for patch in 1..=PATCHES {
-            let run = attempt(self, Some((3 + 3 * patch) * settings.target_ess() + 2000))?;
+        for patches in 0..policy::MIXTURE_PATCHES {
+            let run = attempt(self, Some(policy::mixture_budget(patches, settings)))?;
             if run.is_settled() {
                 return Ok(run);
             }

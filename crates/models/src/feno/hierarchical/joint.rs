@@ -8,7 +8,7 @@
 
 use num_dual::Dual;
 use simnuts_lanes::{Real, normal_cdf};
-use simnuts_sampler::{LogDensity, Random, Whitening, standard_normal};
+use simnuts_sampler::{LogDensity, Objection, Random, Whitening, standard_normal};
 
 use super::{
     C, Hierarchy, U, V,
@@ -150,7 +150,7 @@ impl<T: Real> LogDensity for Joint<'_, T> {
         self.hierarchy.report(x, reported);
     }
 
-    fn objection(&self, x: &[f64]) -> Option<&'static str> {
+    fn objection(&self, x: &[f64]) -> Option<Objection> {
         self.hierarchy.model.objection(x)
     }
 

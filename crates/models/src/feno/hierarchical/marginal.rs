@@ -4,7 +4,7 @@
 //! log-sum-exp of quadratic forms, and its gradient is their weighted moments.
 
 use simnuts_lanes::{Real, normal_cdf};
-use simnuts_sampler::{LogDensity, Random};
+use simnuts_sampler::{LogDensity, Objection, Random};
 
 use super::{
     C, Hierarchy, Model, Rule, U, V, condense,
@@ -203,7 +203,7 @@ impl<T: Real> LogDensity for Marginal<'_, T> {
         self.hierarchy.report(x, reported);
     }
 
-    fn objection(&self, x: &[f64]) -> Option<&'static str> {
+    fn objection(&self, x: &[f64]) -> Option<Objection> {
         self.hierarchy.model.objection(x)
     }
 

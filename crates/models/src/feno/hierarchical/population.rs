@@ -7,7 +7,7 @@
 use nalgebra::{Const, DMatrix, DVector, Matrix3, U1};
 use num_dual::{Dual64, DualSVec64};
 use simnuts_lanes::Real;
-use simnuts_sampler::Whitening;
+use simnuts_sampler::{Objection, Whitening};
 
 use super::{C, Model, U, V, parts};
 use crate::{Number, feno::Truncation, softplus};
@@ -176,11 +176,13 @@ impl Model<'_> {
 
     /// A normal cut far out in its tail looks like an exponential whatever its mean. Vague priors
     /// let a chain drift along that ridge for ever.
-    pub(super) fn objection(&self, x: &[f64]) -> Option<&'static str> {
+    pub(super) fn objection(&self, x: &[f64]) -> Option<Objection> {
         let (ca, sd) = (self.coefficients(x)[C * self.design.width()], x[3 * self.design.width() + 1].exp());
-        (ca < -RIDGE_SDS * sd).then_some(
-            "the chains drift along a ridge: ca.intercept runs far below zero, where the data say nothing; use the default priors",
-        )
+        (ca < -RIDGE_SDS * sd).then_some(Objection {
+            reason: "the chains drift along a ridge",
+            detail: "ca.intercept runs far below zero, where the data say nothing",
+            advice: "The priors are too vague for a study of this size. Use the default priors.",
+        })
     }
 
     /// The sds of v and of c, each given the other two. Fixed nodes resolve only so small a one.

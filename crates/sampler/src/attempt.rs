@@ -1,0 +1,51 @@
+//! One attempt: it takes more draws until the [policy](crate::policy) ends it.
+
+use crate::{
+    CHAINS, Error, History, LogDensity, Run, Settings,
+    chains::{Kernel, with_chains},
+    diagnostics::Summarizer,
+    policy::{FIRST_DRAWS, Progress},
+};
+
+/// Runs the chains until they converge or reach the cap, and records the attempt. A caller with something else to
+/// try gives a `budget` of draws.
+pub(crate) fn run_until_converged(
+    density: &dyn LogDensity,
+    kernel: &dyn Kernel,
+    settings: &Settings,
+    budget: Option<usize>,
+    history: &mut History,
+) -> Result<Run, Error> {
+    let (target, cap) = (settings.target_ess(), settings.max_draws());
+    let mut run = Run::empty(kernel.name(), density.names());
+    with_chains(density, kernel, settings, |extend| {
+        let mut wanted = FIRST_DRAWS;
+        loop {
+            let more = (wanted - run.draw_count()).div_ceil(2 * CHAINS) * 2;
+            run.evaluations += extend(more, &mut run.chains)?;
+            let summarizer = Summarizer::new(CHAINS, run.draw_count() / CHAINS, settings.level);
+            run.summarize(&summarizer);
+            run.problem = run.judge(density, &summarizer, target, &history.landmarks);
+            if run.problem.is_none() && run.draw_count() < kernel.least_draws().min(cap) {
+                wanted = kernel.least_draws().min(cap);
+                continue;
+            }
+            // Derived quantities are many, so they wait until the parameters pass.
+            let passes = run.problem.is_none();
+            if passes {
+                run.summarize_derived(density, &summarizer);
+                run.problem = run.poor_mixing(target);
+            }
+            let progress = Progress::new(&run, settings);
+            if progress.has_ended(budget) {
+                if !passes {
+                    run.summarize_derived(density, &summarizer);
+                }
+                return Ok(());
+            }
+            wanted = progress.next_length(density.cost());
+        }
+    })?;
+    history.record(&mut run);
+    Ok(run)
+}
