@@ -56,6 +56,8 @@ impl DualDensity for Robust<'_> {
 fn main() -> std::process::ExitCode {
     let design = Design::<Sample>::default()
         .function("mean", |y, context| mean(y, context))
-        .function("robust", |y, context| fit_density(&AutoDiff::<_, 2>(Robust(y)), Sampling::default(), context));
+        .function("robust", |y, context| fit_density(&AutoDiff::<_, 2>(Robust(y)), Sampling::default(), context))
+        // For `fit sample FILE`.
+        .reading(|table| Ok(table.column("y")?.numbers()?.into_iter().filter(|y| !y.is_nan()).collect()));
     simnuts::main(Registry::default().with("sample", design))
 }

@@ -110,7 +110,7 @@ fn a_dropped_jacobian_fails_and_a_mixture_of_builds_is_mentioned() {
     for (replicates, instruction_set) in [(250, "one"), (500, "another")] {
         let (job, build) = (
             Job { replicates: Some(replicates), ..Job::default() },
-            Build { version: "0".into(), instruction_set: instruction_set.into() },
+            Build { version: "0".into(), instruction_set: instruction_set.into(), program: None },
         );
         Folder::for_study(&scratch.path("study"), &study).unwrap().run(&study, &job, 2, build, &Unwatched).unwrap();
     }

@@ -3,8 +3,12 @@
 mod bad_input;
 mod bench;
 mod calibration;
+mod clusters;
 mod feno;
+mod imported;
 mod interruption;
+mod layer;
+mod managing;
 mod modes;
 mod outside_data;
 mod priors;

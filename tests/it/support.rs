@@ -71,6 +71,13 @@ impl Scratch {
         Self { program: scratch.program.with_file_name("examples").join("own_study"), ..scratch }
     }
 
+    /// For a copy of the program in `tests/programs/awkward.rs`, called `program`.
+    pub fn with_awkward() -> Self {
+        let scratch = Self::new();
+        scratch.run("cp \"$(dirname \"$PROGRAM\")/examples/awkward\" program");
+        Self { program: scratch.path("program"), ..scratch }
+    }
+
     /// With a copy of the files in `tests/data/faults`, each of which once gave a wrong answer.
     pub fn with_faults() -> Self {
         let scratch = Self::new();

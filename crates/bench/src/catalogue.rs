@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use itertools::Itertools;
 use rand::SeedableRng;
+use simnuts_analysis::Generator;
 use simnuts_methods::{Sampling, feno::with_forms};
 use simnuts_models::{
     feno::{FenoPriors, FenoScenario, Truncation, hierarchical::Model},
@@ -13,10 +14,9 @@ use simnuts_models::{
     regression::{self, Family, RegressionPosterior, RegressionPriors},
 };
 use simnuts_sampler::{LogDensity, Random, Settings, sample};
-use simnuts_store::{Frame, InputError, Source, Table, did_you_mean, require};
-use simnuts_study::Generator;
+use simnuts_store::{InputError, Source, Table, did_you_mean, require};
 
-use crate::{Config, Known, exact, measure, posteriordb};
+use crate::{Config, Known, Target, exact, posteriordb};
 
 type Exact = fn() -> exact::Target;
 
@@ -135,13 +135,15 @@ impl Config {
     }
 }
 
-/// The table of `bench.parquet`. `progress` hears of each finished run.
-pub fn run(config: &Config, progress: &dyn Fn()) -> Result<Frame> {
-    let mut table = Frame::default();
-    for name in config.checked_targets()? {
-        with_target(name, config, &mut |density, reference| {
-            table.append(measure(name, density, reference, config, progress)?)
-        })?;
-    }
-    Ok(table)
+/// Calls `work` with the `loaded` targets and all of `names`. Each borrows its data, so each is loaded within the last.
+pub(crate) fn with_targets(
+    names: &[&str],
+    loaded: &[Target],
+    config: &Config,
+    work: &mut dyn FnMut(&[Target]) -> Result<()>,
+) -> Result<()> {
+    let Some((name, others)) = names.split_first() else { return work(loaded) };
+    with_target(name, config, &mut |density, reference| {
+        with_targets(others, &[loaded, &[(*name, density, reference)]].concat(), config, work)
+    })
 }

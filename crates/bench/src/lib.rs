@@ -6,13 +6,17 @@
 mod catalogue;
 pub mod exact;
 mod posteriordb;
+mod schedule;
 
-use std::{path::PathBuf, time::Instant};
+use std::{path::PathBuf, sync::atomic::AtomicBool};
 
 use anyhow::{Context, Result};
-pub use catalogue::run;
 use itertools::Itertools;
+use rustix::time::{ClockId, clock_gettime};
+pub use schedule::{Monitor, run};
 use serde::Deserialize;
+use simnuts_analysis::{Fit, Outcome};
+use simnuts_methods::problem_from;
 use simnuts_sampler::{
     CHAINS, LogDensity, Run, Sampler, Settings,
     diagnostics::{ebfmi, mcse_mean, mcse_sd},
@@ -98,6 +102,57 @@ pub fn max_abs_z(run: &Run, reference: &[Known]) -> Result<f64> {
     })
 }
 
+/// The processor time of this thread, which other runs and a busy machine do not add to.
+fn thread_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + 1e-9 * time.tv_nsec as f64
+}
+
+/// A log-density with its name and its known answers.
+pub(crate) type Target<'a> = (&'a str, &'a dyn LogDensity, &'a [Known]);
+
+/// One run, as a row of `bench.parquet`.
+pub(crate) fn measure_once(
+    (target, density, reference): Target,
+    sampler: Sampler,
+    repeat: usize,
+    config: &Config,
+    stop: Option<&'static AtomicBool>,
+) -> Result<Frame> {
+    let seed = config.seed.wrapping_add(repeat as u64 - 1);
+    // Only `auto` runs again with smaller steps: the others are measured as they come.
+    let settings = Settings { sampler, seed, ess: config.ess, retry: false, stop, ..Settings::default() };
+    let (began, mut run) = (thread_seconds(), None);
+    let (outcome, _) = Outcome::of(std::iter::empty(), || {
+        let problem = run.insert(sample(density, &settings)?).problem.as_ref().map(problem_from);
+        Ok(Fit { problem, ..Fit::default() })
+    });
+    let (seconds, run) = (thread_seconds() - began, run.as_ref());
+    let number = |measure: &dyn Fn(&Run) -> f64| Column::floats([run.map_or(f64::NAN, measure)]);
+    let energies = |run: &Run| {
+        run.chains.iter().map(|chain| ebfmi(&chain.steps.iter().map(|step| step.energy).collect_vec())).collect_vec()
+    };
+    let row = Frame::default()
+        .noting("kind", "bench")
+        .with("target", Column::texts([target]))
+        .with("sampler", Column::texts([sampler.name()]))
+        .with("repeat", Column::counts([repeat]))
+        .with("ess_per_second", number(&|run| run.min_ess() / seconds))
+        .with("ess_per_gradient", number(&|run| run.min_ess() / run.evaluations as f64))
+        .with("max_abs_z", Column::floats([run.map_or(Ok(f64::NAN), |run| max_abs_z(run, reference))?]))
+        .with("divergences", Column::Int(vec![run.map(|run| run.divergences() as i32)]))
+        .with("rhat", number(&Run::max_rhat))
+        .with("ebfmi", number(&|run| energies(run).into_iter().fold(f64::NAN, f64::min)))
+        .with("status", Column::texts([outcome.status.name()]))
+        .with("message", Column::texts([outcome.message]))
+        .with("exact", Column::texts([if sampler.is_exact() { "yes" } else { "no" }]))
+        .with("algorithm", Column::texts([run.map_or("", |run| run.sampler)]))
+        .with("draws", number(&|run| run.draw_count() as f64))
+        .with("gradients", number(&|run| run.evaluations as f64))
+        .with("seconds", Column::floats([seconds]));
+    Ok(row)
+}
+
 /// The rows of `bench.parquet` for one target. `progress` hears of each finished run.
 pub fn measure(
     target: &str,
@@ -108,44 +163,7 @@ pub fn measure(
 ) -> Result<Frame> {
     let mut table = Frame::default();
     for (&sampler, repeat) in config.samplers.iter().cartesian_product(1..=config.repeats) {
-        let seed = config.seed.wrapping_add(repeat as u64 - 1);
-        // Only `auto` runs again with smaller steps: the others are measured as they come.
-        let settings = Settings { sampler, seed, ess: config.ess, retry: false, ..Settings::default() };
-        let began = Instant::now();
-        let result = sample(density, &settings);
-        let seconds = began.elapsed().as_secs_f64();
-        let run = result.as_ref().ok();
-        let number = |measure: &dyn Fn(&Run) -> f64| Column::floats([run.map_or(f64::NAN, measure)]);
-        let energies = |run: &Run| {
-            run.chains
-                .iter()
-                .map(|chain| ebfmi(&chain.steps.iter().map(|step| step.energy).collect_vec()))
-                .collect_vec()
-        };
-        let (status, message) = match &result {
-            Ok(Run { problem: None, .. }) => ("ok", String::new()),
-            Ok(Run { problem: Some(problem), .. }) => ("not_converged", problem.to_string()),
-            Err(error) => ("failed", error.to_string()),
-        };
-        let row = Frame::default()
-            .noting("kind", "bench")
-            .with("target", Column::texts([target]))
-            .with("sampler", Column::texts([sampler.name()]))
-            .with("repeat", Column::counts([repeat]))
-            .with("ess_per_second", number(&|run| run.min_ess() / seconds))
-            .with("ess_per_gradient", number(&|run| run.min_ess() / run.evaluations as f64))
-            .with("max_abs_z", Column::floats([run.map_or(Ok(f64::NAN), |run| max_abs_z(run, reference))?]))
-            .with("divergences", Column::Int(vec![run.map(|run| run.divergences() as i32)]))
-            .with("rhat", number(&Run::max_rhat))
-            .with("ebfmi", number(&|run| energies(run).into_iter().fold(f64::NAN, f64::min)))
-            .with("status", Column::texts([status]))
-            .with("message", Column::texts([message]))
-            .with("exact", Column::texts([if sampler.is_exact() { "yes" } else { "no" }]))
-            .with("algorithm", Column::texts([run.map_or("", |run| run.sampler)]))
-            .with("draws", number(&|run| run.draw_count() as f64))
-            .with("gradients", number(&|run| run.evaluations as f64))
-            .with("seconds", Column::floats([seconds]));
-        table.append(row)?;
+        table.append(measure_once((target, density, reference), sampler, repeat, config, None)?)?;
         progress();
     }
     Ok(table)

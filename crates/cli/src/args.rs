@@ -7,7 +7,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 
-use crate::{bench, fit, init, inspect, replay, run, simulate, submit};
+use crate::{bench, init, replay, run, simulate, submit, summarize};
 
 /// Fast Bayesian fits and simulation studies.
 #[derive(Parser)]
@@ -43,8 +43,10 @@ pub(crate) enum Command {
         /// The study's folder
         dir: PathBuf,
     },
-    /// Gather a study's finished fits into Parquet files and a report
-    Summarize(inspect::SummarizeArgs),
+    /// Make Parquet files and a report from a study's finished fits, or from any table of estimates
+    Summarize(summarize::Args),
+    /// Drop a method's fits from a study
+    Remove(summarize::RemoveArgs),
     /// Write DIR/report.html for a study, a fit or a benchmark
     #[command(after_help = "Example:\n  simnuts report results")]
     Report {
@@ -58,8 +60,7 @@ pub(crate) enum Command {
     /// Write a study's simulated data sets to a file
     Simulate(simulate::Args),
     /// Fit a model to your own data
-    #[command(subcommand)]
-    Fit(Box<fit::Model>),
+    Fit,
     /// Compare samplers for speed and accuracy
     Bench(bench::Args),
     /// Write a commented config to start from

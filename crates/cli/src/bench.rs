@@ -1,13 +1,25 @@
 //! `bench`.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+};
 
 use anyhow::{Context, Result};
-use simnuts_bench::Config;
+use indicatif::ProgressBar;
+use simnuts_analysis::Claim;
+use simnuts_bench::{Config, Monitor};
 use simnuts_report::tables;
+use simnuts_store::Frame;
 use simnuts_study::config::{interpret, read_toml};
 
-use crate::{destination::Destination, terminal};
+use crate::{
+    results::{Out, announce_report, write_report},
+    terminal,
+};
 
 #[derive(clap::Args)]
 #[command(
@@ -17,7 +29,7 @@ pub(crate) struct Args {
     /// A TOML file that names targets and samplers [default: all samplers on the targets with exact answers]
     config: Option<PathBuf>,
     #[command(flatten)]
-    destination: Destination,
+    out: Out,
 }
 
 fn load(path: &Path) -> Result<Config> {
@@ -37,14 +49,45 @@ fn load(path: &Path) -> Result<Config> {
     checked().with_context(|| path.display().to_string())
 }
 
-pub(crate) fn bench(args: &Args) -> Result<()> {
+struct Watcher {
+    claim: Claim,
+    bar: ProgressBar,
+    stop: Arc<AtomicBool>,
+}
+
+impl Watcher {
+    fn write(&self, table: Frame) -> Result<&Path> {
+        self.claim.write(&[("bench".into(), table)].into(), write_report)
+    }
+}
+
+impl Monitor for Watcher {
+    fn progress(&self, finished: usize, all: usize) {
+        self.bar.set_length(all as u64);
+        self.bar.set_position(finished as u64);
+    }
+
+    fn save(&self, table: Frame) -> Result<()> {
+        self.write(table).map(drop)
+    }
+
+    fn should_stop(&self) -> bool {
+        self.stop.load(SeqCst)
+    }
+}
+
+pub(crate) fn bench(args: &Args, threads: usize) -> Result<()> {
     let config = args.config.as_deref().map(load).transpose()?.unwrap_or_default();
-    let claim = args.destination.claim(format!("bench {config:?}"), None)?;
-    let bar = terminal::progress_bar("runs");
-    bar.set_length((config.checked_targets()?.len() * config.samplers.len() * config.repeats) as u64);
-    let table = simnuts_bench::run(&config, &|| bar.inc(1))?;
-    bar.finish_and_clear();
+    let claim = args.out.claim(format!("bench {config:?}"), None)?;
+    let earlier = claim.earlier_table("bench");
+    if let Some(table) = &earlier {
+        terminal::note(format_args!("Kept {} finished runs; --overwrite measures them again.", table.rows()));
+    }
+    let watcher = Watcher { claim, bar: terminal::progress_bar("runs"), stop: terminal::stop_on_signal()? };
+    watcher.stop.store(false, SeqCst);
+    let table = simnuts_bench::run(&config, threads, earlier, &watcher)?;
+    watcher.bar.finish_and_clear();
     let text = tables::benchmark(&table)?;
-    claim.write(&[("bench".into(), table)].into())?;
+    announce_report(watcher.write(table)?);
     terminal::table(&text)
 }

@@ -5,7 +5,6 @@
 
 mod args;
 mod bench;
-mod destination;
 mod fit;
 mod init;
 mod inspect;
@@ -14,14 +13,15 @@ mod results;
 mod run;
 mod simulate;
 mod submit;
+mod summarize;
 mod terminal;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use simnuts_store::InputError;
-use simnuts_study::{Build, Registry, WORKER_THREAD};
+use simnuts_study::{Registry, WORKER_ARGUMENT, WORKER_THREAD};
 
 use crate::args::{Cli, Command};
 
@@ -34,16 +34,18 @@ enum Ending {
 
 /// Runs the command in the process's arguments.
 pub fn main(registry: Registry) -> ExitCode {
-    let cli = Cli::parse();
-    terminal::set_quiet(cli.quiet);
     let usual_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if std::thread::current().name() != Some(WORKER_THREAD) {
             usual_hook(panic);
         }
     }));
+    let execute = || match std::env::args_os().nth(1) {
+        Some(first) if first == WORKER_ARGUMENT => simnuts_study::serve(&registry).map(|()| Ending::Done),
+        _ => execute(&command(&registry).get_matches(), &registry),
+    };
     // A panic has already printed its message, and must not pass for a documented status.
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| execute(cli, &registry))) {
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(execute)) {
         Ok(Ok(ending)) => ExitCode::from(ending as u8),
         Ok(Err(error)) => {
             terminal::warn(format_args!("error: {error:#}"));
@@ -53,23 +55,32 @@ pub fn main(registry: Registry) -> ExitCode {
     }
 }
 
-fn execute(cli: Cli, registry: &Registry) -> Result<Ending> {
+fn command(registry: &Registry) -> clap::Command {
+    Cli::command().mut_subcommand("fit", |fit| fit::with_models(fit, registry))
+}
+
+fn execute(matches: &ArgMatches, registry: &Registry) -> Result<Ending> {
+    let cli = Cli::from_arg_matches(matches)?;
+    terminal::set_quiet(cli.quiet);
     let threads = cli.threads.map_or_else(allocated_threads, usize::from);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
     match cli.command {
-        Command::Fit(model) => return fit::fit(&model, threads),
+        Command::Fit => {
+            return fit::fit(matches.subcommand_matches("fit").expect("it is the command"), registry, threads);
+        }
         Command::Run(args) => run::run(&args, registry, threads),
         Command::Status { dir } => inspect::status(&dir, registry),
-        Command::Summarize(args) => inspect::summarize(&args, registry),
-        Command::Report { dir } => inspect::report(&dir, registry),
+        Command::Summarize(args) => summarize::summarize(&args, registry),
+        Command::Remove(args) => summarize::remove(&args, registry),
+        Command::Report { dir } => summarize::report(&dir, registry),
         Command::Replay(args) => replay::replay(&args, registry),
         Command::Submit(args) => submit::submit(&args, registry, cli.threads),
         Command::Simulate(args) => simulate::simulate(&args, registry),
-        Command::Bench(args) => bench::bench(&args),
+        Command::Bench(args) => bench::bench(&args, threads),
         Command::Init(args) => init::init(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "simnuts", &mut script);
+            clap_complete::generate(shell, &mut command(registry), "simnuts", &mut script);
             terminal::print(String::from_utf8_lossy(&script))
         }
     }?;
@@ -82,8 +93,4 @@ fn allocated_threads() -> usize {
     let allocated =
         ["SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"].iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
     allocated.unwrap_or(available).clamp(1, available)
-}
-
-fn this_build() -> Build {
-    Build { version: env!("CARGO_PKG_VERSION").into(), instruction_set: simnuts_lanes::instruction_set().into() }
 }

@@ -1,86 +1,68 @@
-//! The tables of a fit or a replay.
+//! Writes and prints the results of a run that fills its folder whole.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use indexmap::IndexMap;
 use itertools::Itertools;
+use simnuts_analysis::{Analysis, Claim, Destination, MethodResult, Record, Status};
 use simnuts_report::tables;
-use simnuts_store::{Column, Frame};
-use simnuts_study::{EstimateRows, Fit, Outcome, Status};
 
-use crate::{destination::Claim, terminal};
+use crate::terminal;
 
-/// One method's result on a data set.
-pub(crate) struct Analysis {
-    pub method: String,
-    pub parameters: Vec<String>,
-    pub outcome: Outcome,
-    pub fit: Fit,
+#[derive(clap::Args)]
+pub(crate) struct Out {
+    /// The folder for the results
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Replace different results in that folder
+    #[arg(long)]
+    pub overwrite: bool,
 }
 
-/// What the tables and the report say about a data set as a whole.
-#[derive(Default)]
-pub(crate) struct Heading {
-    pub title: String,
-    pub remarks: Vec<String>,
-    /// Something about the data that the user must look at.
-    pub warning: Option<String>,
-    pub level: f64,
-    /// The rows of the forest plot: a panel, a label and a parameter.
-    pub forest: Vec<[String; 3]>,
-    /// The parameters that are log odds ratios.
-    pub log_odds: Vec<String>,
-    /// The data, if they were simulated. The estimates then have a truth.
-    pub simulated: Option<Frame>,
+impl Out {
+    /// Makes sure that the results have somewhere to go. `input` is a file that must survive.
+    pub fn claim(&self, identity: String, input: Option<&Path>) -> Result<Claim> {
+        let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect_vec();
+        words
+            .iter_mut()
+            .take(1)
+            .for_each(|program| *program = Path::new(program).file_name().unwrap_or_default().display().to_string());
+        let record = Record {
+            command: shlex::try_join(words.iter().map(String::as_str))?,
+            identity,
+            input: input.map(Into::into),
+        };
+        Destination { out: self.out.clone(), overwrite: self.overwrite }.claim(record)
+    }
+}
+
+pub(crate) fn write_report(folder: &Path) -> Result<()> {
+    simnuts_report::write(folder, simnuts_methods::format1::figures).map(drop)
+}
+
+pub(crate) fn announce_report(folder: &Path) {
+    terminal::note(format_args!("The report is {}.", folder.join("report.html").display()));
 }
 
 /// Writes the files of a fit or a replay, and prints its table and remarks.
-pub(crate) fn deliver(claim: &Claim, heading: Heading, analyses: &[Analysis]) -> Result<()> {
-    let own_remarks =
-        analyses.iter().flat_map(|own| own.fit.remarks.iter().map(|remark| format!("{}: {remark}", own.method)));
-    let remarks = heading.remarks.into_iter().chain(own_remarks).join("\n");
-    let mut estimates =
-        EstimateRows::single(analyses.iter().map(|own| (&*own.method, &own.parameters[..], &own.outcome)))
-            .noting("kind", "fit")
-            .noting("title", heading.title)
-            .noting("level", heading.level)
-            .noting("remarks", &remarks)
-            .noting("warning", heading.warning.as_deref().unwrap_or_default())
-            .noting("methods", analyses.iter().map(|own| &own.method).join("\n"))
-            .noting("parameters", analyses.iter().flat_map(|own| &own.parameters).unique().join("\n"))
-            .noting("forest", heading.forest.iter().map(|row| row.join("\t")).join("\n"))
-            .noting("log_odds", heading.log_odds.join("\n"));
-    let mut files = IndexMap::<String, Frame>::new();
-    match heading.simulated {
-        Some(data) => drop(files.insert("data".into(), data)),
-        None => drop(estimates.columns.shift_remove("truth")),
+pub(crate) fn deliver(mut claim: Claim, analysis: &Analysis) -> Result<()> {
+    for MethodResult { method, fit, .. } in analysis.results.iter().filter(|own| !own.fit.priors.is_empty()) {
+        claim.add(&format!("Priors of {method}"), &fit.priors);
     }
-    for (method, (stem, table)) in
-        analyses.iter().flat_map(|own| own.fit.tables.iter().map(|table| (&own.method, table)))
-    {
-        let mut table = table.clone();
-        if *stem == "draws" {
-            files.insert(
-                if files.contains_key("draws") { format!("draws.{method}") } else { "draws".into() },
-                table.noting("method", method),
-            );
-        } else {
-            table.columns.shift_insert(0, "method".into(), Column::texts(std::iter::repeat_n(method, table.rows())));
-            files.entry(stem.to_string()).or_default().append(table)?;
-        }
-    }
-    estimates = estimates.noting("tables", files.keys().join("\n"));
-    terminal::note(remarks);
-    let text = tables::estimates(&estimates)?;
-    files.insert("estimates".into(), estimates);
-    claim.write(&files)?;
+    terminal::note(analysis.all_remarks());
+    let files = analysis.tables()?;
+    let text = tables::estimates(&files["estimates"])?;
+    announce_report(claim.write(&files, write_report)?);
     terminal::table(&text)?;
-    heading.warning.iter().for_each(|warning| terminal::warn(format_args!("warning: {warning}")));
-    for Analysis { method, outcome, .. } in analyses.iter().filter(|own| own.outcome.status != Status::Ok) {
-        let what = match outcome.status {
-            Status::NotConverged => "has not converged, so do not use its numbers",
-            _ => "failed",
+    analysis.warnings.iter().for_each(|warning| terminal::warn(format_args!("warning: {warning}")));
+    for MethodResult { method, outcome, fit, .. } in &analysis.results {
+        let Some(problem) = &fit.problem else { continue };
+        let what = if outcome.status == Status::NotConverged {
+            "has not converged, so do not use its numbers"
+        } else {
+            "failed"
         };
-        terminal::warn(format_args!("warning: {method} {what}: {}", outcome.message));
+        terminal::warn(format!("warning: {method} {what}: {problem}. {}", problem.advice).trim_end());
     }
     Ok(())
 }

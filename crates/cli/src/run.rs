@@ -11,11 +11,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use indicatif::{HumanBytes, HumanCount, ProgressBar};
-use signal_hook::consts::{SIGINT, SIGTERM};
 use simnuts_report::tables::{TextTable, duration};
-use simnuts_study::{Config, Folder, Job, Monitor, Precision, Ranges, Registry, Shard, Study};
+use simnuts_study::{Build, Config, Folder, Job, Monitor, Precision, Ranges, Registry, Shard, Study};
 
-use crate::{inspect, terminal, this_build};
+use crate::{inspect, summarize, terminal};
 
 const MOST_SCENARIOS_LISTED: usize = 200;
 
@@ -36,6 +35,9 @@ pub(crate) struct JobArgs {
     /// Only these of the config's methods
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub methods: Vec<String>,
+    /// Discard these methods' fits, and compute them again
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub redo: Vec<String>,
     /// Change the config: participants=200, seed=7, u-hb.prior=default or 'grid.effect=[0,0.1]'
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
@@ -72,6 +74,7 @@ impl JobArgs {
             replicates: self.replicates,
             scenarios: self.scenarios.clone(),
             methods,
+            redo: self.redo.iter().map(|name| name.trim().into()).collect(),
             shard: None,
             until: self.until_mcse,
         };
@@ -87,11 +90,18 @@ impl JobArgs {
 
 struct Watcher {
     bar: ProgressBar,
-    /// Set by the first signal. While it is set, another signal ends the process at once.
     stop: Arc<AtomicBool>,
 }
 
 impl Monitor for Watcher {
+    fn recovered(&self, fits: u64) {
+        inspect::announce_recovery(fits);
+    }
+
+    fn begin(&self) {
+        self.stop.store(false, SeqCst);
+    }
+
     fn add_work(&self, fits: u64) {
         self.bar.inc_length(fits);
     }
@@ -113,15 +123,9 @@ pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()
         return dry_run(&study, &folder, &job, threads).with_context(|| args.job.describe());
     }
     inspect::warn_of_damage(&folder, "its fits will be recovered or computed again");
-    folder.register(&study, &job).with_context(|| args.job.describe())?;
-    inspect::recover(&mut folder)?;
-    let watcher = Watcher { bar: terminal::progress_bar("fits"), stop: Arc::default() };
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&watcher.stop))?;
-        signal_hook::flag::register(signal, Arc::clone(&watcher.stop))?;
-    }
+    let watcher = Watcher { bar: terminal::progress_bar("fits"), stop: terminal::stop_on_signal()? };
     let imprecise =
-        folder.run(&Arc::new(study), &job, threads, this_build(), &watcher).with_context(|| args.job.describe())?;
+        folder.run(&Arc::new(study), &job, threads, Build::current(), &watcher).with_context(|| args.job.describe())?;
     // Everything is saved, so from here on a signal need not wait.
     watcher.stop.store(true, SeqCst);
     watcher.bar.finish_and_clear();
@@ -139,10 +143,11 @@ pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()
         terminal::note(format_args!("When all shards are done, run: simnuts summarize {}", args.job.out.display()));
         return Ok(());
     }
-    inspect::gather(&mut folder, &args.job.out, false)
+    summarize::gather(&mut folder, &args.job.out, false)
 }
 
 fn dry_run(study: &Study, folder: &Folder, job: &Job, threads: usize) -> Result<()> {
+    folder.check(study, job, threads)?;
     let forecast = folder.forecast(study, job)?;
     let scenarios = &forecast.scenarios;
     let mut table =

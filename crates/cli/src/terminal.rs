@@ -3,12 +3,16 @@
 use std::{
     fmt::Display,
     io::{ErrorKind, Write},
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, presets};
 use indicatif::{ProgressBar, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use simnuts_report::tables::TextTable;
 
 static QUIET: AtomicBool = AtomicBool::new(false);
@@ -58,4 +62,14 @@ pub(crate) fn progress_bar(unit: &str) -> ProgressBar {
     bar.set_length(0);
     bar.with_style(ProgressStyle::with_template(&template).expect("the template is valid"))
         .with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// A flag that Ctrl-C and SIGTERM set. While it is set, as it is at first, they end the process at once.
+pub(crate) fn stop_on_signal() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(true));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_shutdown(signal, 1, Arc::clone(&stop))?;
+        signal_hook::flag::register(signal, Arc::clone(&stop))?;
+    }
+    Ok(stop)
 }

@@ -4,12 +4,12 @@ use anyhow::Result;
 use itertools::Itertools;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Attempt, Context, Estimate, Fit, Problem, RANK_DRAWS, Random, draws};
 use simnuts_sampler::{
-    Attempt, CHAINS, History, LogDensity, MIN_ESS, Run, Sampler, Settings, Step,
+    CHAINS, History, LogDensity, MIN_ESS, Run, Sampler, Settings, Step,
     diagnostics::{Summary, quantile},
 };
 use simnuts_store::{Column, Frame, require};
-use simnuts_study::{Context, Estimate, Fit, RANK_DRAWS, Random};
 
 const MAX_ESS: usize = 1_000_000;
 /// A mode with less mass than this is not worth the user's attention.
@@ -40,8 +40,8 @@ impl Sampling {
     }
 
     pub(crate) fn settings(&self, context: &Context) -> Settings {
-        let Context { seed, level, threads, .. } = *context;
-        Settings { sampler: self.sampler, seed, ess: self.ess, level, threads, ..Settings::default() }
+        let Context { seed, level, threads, stop, .. } = *context;
+        Settings { sampler: self.sampler, seed, ess: self.ess, level, threads, retry: true, stop }
     }
 }
 
@@ -65,7 +65,7 @@ pub(crate) fn estimate_from(summary: &Summary) -> Estimate {
         rhat: summary.rhat,
         ess_bulk: summary.ess_bulk,
         ess_tail: summary.ess_tail,
-        lost: None,
+        ..Estimate::MISSING
     }
 }
 
@@ -88,6 +88,16 @@ fn describe_modes(run: &Run) -> Option<String> {
     ))
 }
 
+/// A sampler's problem as a fit's.
+pub fn problem_from(problem: &simnuts_sampler::Problem) -> Problem {
+    Problem::new(problem.reason(), problem.detail()).advising(problem.advice())
+}
+
+fn attempt_from(attempt: &simnuts_sampler::Attempt) -> Attempt {
+    let algorithm = [&*attempt.form, attempt.sampler].into_iter().filter(|part| !part.is_empty()).join(", ");
+    Attempt { algorithm, draws: attempt.draws, problem: attempt.problem.as_ref().map(problem_from) }
+}
+
 pub(crate) fn fit_from(run: &Run, history: &History, context: &Context) -> Fit {
     let label = if Sampler::ALL.iter().any(|sampler| sampler.name() == run.sampler && !sampler.is_exact()) {
         " (not exact)"
@@ -96,7 +106,8 @@ pub(crate) fn fit_from(run: &Run, history: &History, context: &Context) -> Fit {
     };
     let mut fit = Fit {
         estimates: run.summaries.iter().map(estimate_from).collect(),
-        problem: run.problem.as_ref().map(ToString::to_string),
+        problem: run.problem.as_ref().map(problem_from),
+        attempts: history.attempts.iter().map(attempt_from).collect(),
         algorithm: format!("{}{label}", run.sampler),
         ..Fit::default()
     };
@@ -105,10 +116,6 @@ pub(crate) fn fit_from(run: &Run, history: &History, context: &Context) -> Fit {
             (0..run.names.len()).map(|k| run.thinned_reports(RANK_DRAWS).map(|draw| draw[k]).collect()).collect();
     }
     if context.wants_tables {
-        for Attempt { sampler, problem, .. } in history.attempts.iter().dropping_back(1) {
-            fit.remarks
-                .extend(problem.as_ref().map(|problem| format!("Set aside an attempt with {sampler}: {problem}.")));
-        }
         fit.remarks.extend(describe_modes(run));
         fit.remarks.push(format!(
             "{CHAINS} chains of {} gave {} draws, {} of them divergent.",
@@ -128,7 +135,9 @@ fn draws_table(run: &Run) -> Frame {
         .with(".chain", Column::counts((0..count).map(|draw| draw / length + 1)))
         .with(".iteration", Column::counts((0..count).map(|draw| draw % length + 1)))
         .with(".draw", Column::counts(1..=count));
-    frame.columns.extend(run.names.iter().enumerate().map(|(k, name)| (name.clone(), Column::Float(run.column(k)))));
+    frame.columns.extend(
+        draws::column_names(&run.names).into_iter().enumerate().map(|(k, name)| (name, Column::Float(run.column(k)))),
+    );
     type Statistic = fn(&Step) -> f64;
     let statistics: [(&str, Statistic); 7] = [
         ("lp__", |step| step.log_density),

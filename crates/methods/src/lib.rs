@@ -5,12 +5,14 @@
 mod bayes;
 pub mod fanova;
 pub mod feno;
+mod flags;
+pub mod format1;
 pub mod regression;
 
-pub use bayes::{Sampling, fit_density};
-use simnuts_study::Registry;
+pub use bayes::{Sampling, fit_density, problem_from};
+use simnuts_analysis::Registry;
 
-/// The built-in generators and their methods.
+/// The built-in generators, methods and models.
 pub fn registry() -> Registry {
     [feno::register, regression::register, fanova::register]
         .into_iter()

@@ -4,7 +4,7 @@
 //! machine and in every version.
 
 use rand::Rng;
-use simnuts_study::Random;
+use simnuts_analysis::Random;
 
 /// Uniform on (0, 1).
 pub fn uniform(rng: &mut Random) -> f64 {

@@ -5,7 +5,7 @@ use std::{borrow::Cow, cmp::Reverse, collections::HashMap};
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
-use simnuts_store::{Cells, parse_number};
+use simnuts_store::{Cells, option, parse_number};
 use unicode_normalization::UnicodeNormalization;
 
 /// How many names a message lists.
@@ -95,7 +95,10 @@ impl Category {
                 groups.extend(all.iter().map(|&spelling| (&**key, vec![spelling])));
             } else if let Some(other) = all.iter().find(|other| is_fraction && other.len() != all[0].len()) {
                 let cause = format!("`{}` and `{other}` could be one level or two", all[0]);
-                return Err(cells.error(row_of[other], format!("{cause}; spell them alike, or give --exact-labels")));
+                return Err(cells.error(
+                    row_of[other],
+                    format!("{cause}; spell them alike, or give {flag}", flag = option("exact_labels")),
+                ));
             } else {
                 groups.push((key, all.clone()));
             }
@@ -116,7 +119,10 @@ impl Category {
             codes: texts.iter().map(|text| text.as_ref().map(|text| places[&**text])).collect(),
             merged: (!merged.is_empty()).then(|| {
                 let name = cells.name();
-                format!("In `{name}`, merged the spellings {merged}. To keep them apart, give --exact-labels {name}.")
+                format!(
+                    "In `{name}`, merged the spellings {merged}. To keep them apart, give {flag} {name}.",
+                    flag = option("exact_labels")
+                )
             }),
         })
     }

@@ -4,8 +4,8 @@ use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Result};
 use num_dual::Dual64;
+use simnuts_analysis::Random;
 use simnuts_store::{bad_input, did_you_mean, require};
-use simnuts_study::Random;
 
 use crate::{Number, draw};
 

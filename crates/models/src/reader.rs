@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{Cells, Kind, Table, bad_input, did_you_mean};
+use simnuts_store::{Cells, Kind, Table, bad_input, did_you_mean, option};
 
 use crate::{
     design::Design,
@@ -15,9 +15,10 @@ use crate::{
 const LARGEST_NUMBER: f64 = 1e100;
 
 /// What a user says about the categories.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Coding {
     /// `COLUMN=LEVEL` choices of reference level.
+    #[serde(rename = "reference")]
     pub references: Vec<String>,
     /// The columns in which each spelling is a level of its own.
     pub exact_labels: Vec<String>,
@@ -79,13 +80,16 @@ impl<'a> Reader<'a> {
         let mut variables = inputs.iter().map(|input| self.variable(input)).collect::<Result<Vec<_>>>()?;
         let table = self.table;
         for choice in &self.coding.references {
-            let Some((name, level)) = choice.split_once('=') else { bad_input!("write --reference as COLUMN=LEVEL") };
+            let Some((name, level)) = choice.split_once('=') else {
+                bad_input!("write {flag} as COLUMN=LEVEL", flag = option("reference"))
+            };
             let header = table.column(name)?.name();
             let is_named = |input: &Input| table.column(&input.column).is_ok_and(|cells| cells.name() == header);
             let Some(place) = inputs.iter().position(is_named) else {
                 bad_input!(
-                    "--reference names `{name}`, which is not in the model; {}",
-                    did_you_mean(name, inputs.iter().map(Input::name))
+                    "{flag} names `{name}`, which is not in the model; {}",
+                    did_you_mean(name, inputs.iter().map(Input::name)),
+                    flag = option("reference")
                 );
             };
             variables[place].relevel(name, level).map_err(|error| table.error(error))?;

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Generator, Random};
 use simnuts_store::{Column, Frame};
-use simnuts_study::{Generator, Random};
 
 use crate::{draw, regression::Family, variable::Variable};
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
-use simnuts_store::{Cells, Table};
+use simnuts_store::{Cells, Table, option};
 
 use crate::{formula::Input, labels::folded, reader::missing_by_column, variable::Variable};
 
@@ -57,7 +57,7 @@ impl Units {
                 None => Ok(Some(first)),
                 Some(row) => {
                     let (other, number) = (cells.get(first).unwrap_or_default(), table.row_number(first));
-                    Err(cells.error(row, format!("it varies within the participant `{id}`, who has {other} in row {number}; for repeat visits, give --id several columns")))
+                    Err(cells.error(row, format!("it varies within the participant `{id}`, who has {other} in row {number}; for repeat visits, give {flag} several columns", flag = option("id"))))
                 }
             }
         };

@@ -3,6 +3,7 @@
 use nalgebra::{DMatrix, DVector, Matrix3, Vector3};
 use proptest::{prelude::*, test_runner::RngSeed};
 use rand::SeedableRng;
+use simnuts_analysis::{Generator, options::interpret};
 use simnuts_models::{
     fanova::{CurvesTrial, FanovaPosterior, FanovaPriors},
     feno::{
@@ -13,12 +14,10 @@ use simnuts_models::{
     regression::{RegressionCalibration, RegressionPosterior},
 };
 use simnuts_sampler::{LogDensity, Random};
-use simnuts_study::{Config, Generator, config::interpret};
 
 /// A data set from a generator's defaults, changed by the TOML in `settings`.
 fn simulate<G: Generator>(settings: &str, seed: u64) -> G::Data {
-    let given =
-        Config::parse(&format!("generator = ''\nmethods = ['']\n[settings]\n{settings}"), &[]).unwrap().settings;
+    let given: simnuts_analysis::options::Settings = toml::from_str(settings).unwrap();
     let defaults = serde_json::to_value(G::default()).unwrap().as_object().unwrap().clone();
     let generator: G = interpret(defaults.into_iter().chain(given).collect()).unwrap();
     generator.generate(&mut Random::seed_from_u64(seed)).0

@@ -20,21 +20,28 @@ use std::{
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use simnuts_store::{Frame, bad_input, lock_folder, write_atomically};
+use simnuts_store::{Frame, lock_folder, require, write_atomically};
+
+/// Finds the figures of a fit's folder that does not list them, given its estimates.
+pub type Unlisted = fn(&Path, &Frame) -> Result<Vec<simnuts_analysis::Figure>>;
 
 /// Writes `report.html` for the study, fit or benchmark in `folder`, and returns its path.
-pub fn write(folder: &Path) -> Result<PathBuf> {
+pub fn write(folder: &Path, unlisted: Unlisted) -> Result<PathBuf> {
     let has = |name: &str| folder.join(name).is_file();
+    require!(
+        ["summary.parquet", "bench.parquet", "estimates.parquet"].into_iter().any(has),
+        "{} has no summary.parquet, estimates.parquet or bench.parquet to report on",
+        folder.display()
+    );
+    // No other process replaces a table while it is read.
+    let (path, _lock) = (folder.join("report.html"), lock_folder(folder)?);
     let page = if has("summary.parquet") {
         study::page(folder)?
     } else if has("bench.parquet") {
         bench::page(&Frame::read(&folder.join("bench.parquet"))?)?
-    } else if has("estimates.parquet") {
-        fit::page(folder)?
     } else {
-        bad_input!("{} has no summary.parquet, estimates.parquet or bench.parquet to report on", folder.display());
+        fit::page(folder, unlisted)?
     };
-    let (path, _lock) = (folder.join("report.html"), lock_folder(folder)?);
     write_atomically(&path, |file| Ok(file.write_all(page.into_string().as_bytes())?))?;
     Ok(path)
 }

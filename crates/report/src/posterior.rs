@@ -15,29 +15,6 @@ const PARAMETERS_TRACED: usize = 3;
 const POINTS_IN_A_TRACE: usize = 300;
 const RANK_BINS: usize = 20;
 
-/// What to do about a problem, by how its message begins.
-const ADVICE: [(&str, &str); 7] = [
-    ("the chains miss", "Part of the posterior may be missing. Use tighter priors on the sds, or a simpler model."),
-    (
-        "too many divergences",
-        "The sampler could not follow the posterior everywhere, so part of it may be missing. Use tighter priors on the sds, or a simpler model.",
-    ),
-    (
-        "the chains disagree",
-        "The chains have not found the same distribution. Look for several modes in the traces below; use tighter priors, or ask for a larger --ess.",
-    ),
-    (
-        "too few effective draws",
-        "The chains move slowly. Tighter priors usually help, and a larger --ess raises the cap on draws.",
-    ),
-    ("the chains drift", "The priors are too vague for a study of this size. Leave out --prior paper."),
-    (
-        "the chains are stuck",
-        "The chains did not move. Check the data for extreme values and the priors for their scale.",
-    ),
-    ("the marginal form", "Leave out --form marginal."),
-];
-
 /// For each method, whether to trust it and why.
 pub(crate) fn verdicts(estimates: &Frame) -> Result<Markup> {
     let [status, message, rhat, bulk, tail] =
@@ -58,7 +35,7 @@ pub(crate) fn verdicts(estimates: &Frame) -> Result<Markup> {
                 "failed" => p.bad { strong { (method) " gave no estimates: " } (message) "." },
                 _ => p.bad {
                     strong { (method) " has not converged, so do not use its numbers. " } "The reason: " (message) ". "
-                    @if let Some((_, advice)) = ADVICE.iter().find(|advice| message.starts_with(advice.0)) { (advice) }
+                    (estimates.note(&format!("advice.{method}")))
                 },
             }
         }
@@ -71,6 +48,11 @@ pub(crate) fn chains(draws: &Frame, estimates: &Frame) -> Result<Markup> {
     let own = (0..estimates.rows()).filter(|&row| method.text(row) == draws.note("method"));
     let worst = own.sorted_by(|&a, &b| rhat.number(b).total_cmp(&rhat.number(a))).map(|row| parameter.text(row));
     let names = worst
+        .map(
+            |name| {
+                if draws.columns.contains_key(&*name) { name } else { simnuts_analysis::draws::rounded(&name).into() }
+            },
+        )
         .chain(draws.columns.keys().skip(3).map(Into::into))
         .filter(|name| draws.columns.contains_key(&**name))
         .unique();

@@ -31,7 +31,7 @@ pub(crate) struct Layout<'a> {
 }
 
 /// How a measure is shown: its name, title, axis label, factor and line of reference.
-type Shown = (&'static str, &'static str, &'static str, f64, Option<f64>);
+type Shown<'a> = (&'a str, &'a str, &'a str, f64, Option<f64>);
 
 impl<'a> Layout<'a> {
     fn new(summary: &'a Frame) -> Result<(Self, IndexMap<String, Vec<usize>>)> {
@@ -170,7 +170,8 @@ impl<'a> Layout<'a> {
                 SMALL,
             )
         };
-        Ok(html! { @for shown in measures { (figure(shown)?) } })
+        let extras = tables::extra_measures(self.summary).into_iter().map(|name| (name, name, name, 1.0, None));
+        Ok(html! { @for shown in measures.into_iter().chain(extras) { (figure(shown)?) } })
     }
 }
 

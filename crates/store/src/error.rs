@@ -1,6 +1,10 @@
 //! The error that is the user's to fix.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use itertools::Itertools;
+
+static OPTIONS_ARE_FLAGS: AtomicBool = AtomicBool::new(false);
 
 /// Bad usage or input. The command line exits with status 2 when this is the cause.
 #[derive(Debug, thiserror::Error)]
@@ -42,4 +46,14 @@ pub fn did_you_mean<S: AsRef<str>>(unknown: &str, known: impl IntoIterator<Item 
             format!("the choices are {listed}{}", if known.len() > 30 { ", …" } else { "" })
         }
     }
+}
+
+/// For a program whose user gives a model's options as flags, and not as keys.
+pub fn spell_options_as_flags() {
+    OPTIONS_ARE_FLAGS.store(true, Relaxed);
+}
+
+/// An option's name in a message, as the user would write it.
+pub fn option(key: &str) -> String {
+    if OPTIONS_ARE_FLAGS.load(Relaxed) { format!("--{}", key.replace('_', "-")) } else { format!("`{key}`") }
 }

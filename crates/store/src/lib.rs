@@ -12,7 +12,7 @@ mod lock;
 mod parquet_io;
 mod replace;
 
-pub use error::{InputError, did_you_mean};
+pub use error::{InputError, did_you_mean, option, spell_options_as_flags};
 pub use files::{read_shared, read_text, sync_folder, write_atomically};
 pub use frame::{Column, Frame, Labels};
 pub use input::{Cells, Kind, Order, Source, Table, parse_number};

@@ -4,19 +4,17 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+pub use simnuts_analysis::options::{Settings, interpret};
 use simnuts_store::{InputError, bad_input, did_you_mean, read_text, require};
 
 use crate::Test;
 
-const MAX_SCENARIOS: usize = 100_000;
+pub(crate) const MAX_SCENARIOS: usize = 100_000;
 /// The most replicates of one scenario.
 pub const MAX_REPLICATES: u32 = 1_000_000_000;
-const MAX_METHODS: usize = 64;
-
-/// Named values, in the order in which they were written.
-pub type Settings = Map<String, Value>;
+pub(crate) const MAX_METHODS: usize = 64;
 
 /// A study as its file describes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,42 +82,6 @@ fn plain(value: toml::Value, key: &str) -> Result<Value> {
     })
 }
 
-/// Builds a `T` from plain values. A complaint names the key, and guesses at a misspelt one.
-pub fn interpret<T: DeserializeOwned>(values: Settings) -> Result<T> {
-    interpret_blaming(values, ".")
-}
-
-/// As [`interpret`], with the key to name where serde loses track of it, as it does in a flattened struct.
-pub(crate) fn interpret_blaming<T: DeserializeOwned>(values: Settings, suspect: &str) -> Result<T> {
-    serde_path_to_error::deserialize(Value::Object(values)).map_err(|error| {
-        let (path, cause) = (error.path().to_string(), error.inner().to_string());
-        let path = if path == "." { suspect.into() } else { path };
-        let quoted = cause.split('`').skip(1).step_by(2).collect_vec();
-        let message = match quoted.split_first() {
-            Some((unknown, known)) if cause.starts_with("unknown field") => {
-                format!("unknown key `{path}`; {}", did_you_mean(unknown, known))
-            }
-            Some((unknown, known)) if cause.starts_with("unknown variant") => {
-                format!("`{path}` cannot be `{unknown}`; {}", did_you_mean(unknown, known))
-            }
-            _ if path == "." => cause.replace("field", "key"),
-            _ => {
-                let plainly = [
-                    ("usize", "a whole number"),
-                    ("u64", "a whole number"),
-                    ("u32", "a whole number"),
-                    ("f64", "a number"),
-                ];
-                format!(
-                    "`{path}`: {}",
-                    plainly.iter().fold(cause.clone(), |cause, (rust, plain)| cause.replace(rust, plain))
-                )
-            }
-        };
-        InputError(message).into()
-    })
-}
-
 impl Config {
     /// Reads a file and applies `KEY=VALUE` overrides.
     pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
@@ -184,7 +146,7 @@ impl Config {
         self.settings.insert(key.into(), value);
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         for (key, count) in [("replicates", self.replicates), ("max_replicates", self.max_replicates)] {
             require!(
                 (1..=MAX_REPLICATES.into()).contains(&count),

@@ -1,6 +1,7 @@
 //! A study's folder: its manifest and its stored fits.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     fs,
     ops::Range,
@@ -10,13 +11,15 @@ use std::{
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde_json::Value;
-use simnuts_store::{Frame, InputError, bad_input, lock_folder, require, write_atomically};
+use simnuts_store::{Frame, InputError, bad_input, did_you_mean, lock_folder, require, write_atomically};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     Build, Config, Outcome, Ranges, Registry, Study,
+    index::Index,
     manifest::{FORMAT, Manifest},
-    pieces::{Index, Writer},
+    piece::Writer,
+    summarize::Fits,
 };
 
 const MANIFEST: &str = "study.json";
@@ -49,14 +52,15 @@ fn read_manifest(path: &Path) -> Result<Manifest> {
     let bytes = simnuts_store::read_shared(path).with_context(|| format!("cannot read {}", path.display()))?;
     let json: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(&error))?;
     require!(
-        json["format"] == FORMAT,
-        "{} has format {}, but this version reads format {FORMAT}",
+        json["format"].as_u64().is_some_and(|format| (1..=FORMAT.into()).contains(&format)),
+        "{} has format {}, but this version reads formats up to {FORMAT}",
         path.display(),
         json["format"]
     );
     let manifest: Manifest = serde_json::from_value(json).map_err(|error| damaged(&error))?;
     manifest.check().map_err(|error| damaged(&error))?;
-    Ok(manifest)
+    // Format 2 only adds keys. The file itself changes when the folder is next written to.
+    Ok(Manifest { format: FORMAT, ..manifest })
 }
 
 impl Folder {
@@ -80,8 +84,11 @@ impl Folder {
             return Self::open(path);
         }
         require!(!path.is_file(), "{} is a file, not a folder", path.display());
-        let mut folder =
-            Self { path: path.into(), manifest: Manifest::new(study), index: Index::scan(&path.join(PIECES))? };
+        let mut folder = Self {
+            path: path.into(),
+            manifest: Manifest::new(&study.config, study.is_calibration),
+            index: Index::scan(&path.join(PIECES))?,
+        };
         let taken = TABLES.into_iter().chain(["summary.csv", "bench.parquet", "report.html"]);
         let Some(file) = taken.map(|name| path.join(name)).find(|file| file.exists()) else { return Ok(folder) };
         // Another process may have made the folder meanwhile.
@@ -114,7 +121,8 @@ impl Folder {
 
     /// A hash of the manifest and of which fits are stored. Files' times say nothing once they have been copied.
     pub(crate) fn contents(&self) -> String {
-        let done = self.manifest.plans().map(|(_, _, plan)| self.index.done(plan.series).to_string()).collect_vec();
+        let stored = |series: u64| (self.index.done(series).to_string(), self.index.timeouts(series).collect_vec());
+        let done = self.manifest.plans().map(|(_, _, plan)| stored(plan.series)).collect_vec();
         format!(
             "{:016x}",
             xxh3_64(&serde_json::to_vec(&(&self.manifest, done)).expect("plain values have a JSON form"))
@@ -149,8 +157,30 @@ impl Folder {
     }
 
     /// The builds that computed the stored fits.
-    pub fn builds(&self) -> impl Iterator<Item = &Build> {
-        self.index.builds.iter()
+    pub fn builds(&self) -> BTreeSet<&Build> {
+        self.manifest
+            .plans()
+            .flat_map(|(_, _, plan)| self.index.origins(plan.series))
+            .filter_map(|origin| origin.1)
+            .collect()
+    }
+
+    /// Drops all fits of some methods, and returns their number.
+    pub fn remove(&mut self, methods: &[String]) -> Result<u64> {
+        self.update(|Self { manifest, index, .. }| {
+            let known = || manifest.methods.iter().map(|known| &known.name);
+            if let Some(unknown) = methods.iter().find(|name| !known().contains(name)) {
+                bad_input!("the folder has no method `{unknown}`; {}", did_you_mean(unknown, known()));
+            }
+            require!(
+                known().any(|name| !methods.contains(name)),
+                "that would leave no method; delete the folder instead"
+            );
+            let own = manifest.plans().filter(|(_, name, _)| methods.contains(name));
+            let fits = own.map(|(_, _, plan)| index.done(plan.series).count()).sum();
+            methods.iter().unique().for_each(|name| manifest.discard(name));
+            Ok(fits)
+        })
     }
 
     /// The place of the scenario with this number.
@@ -167,7 +197,7 @@ impl Folder {
         let wanted = own.filter(|entry| stored.plans.is_empty() || stored.plans.contains_key(&entry.name));
         let methods = wanted.map(|entry| {
             let names = [("name".into(), entry.name.clone().into()), ("method".into(), entry.method.clone().into())];
-            entry.options.clone().into_iter().chain(names).collect()
+            self.manifest.options.get(&entry.name).unwrap_or(&entry.options).clone().into_iter().chain(names).collect()
         });
         let (settings, config) = (stored.settings.clone(), self.manifest.config.clone());
         Study::new(Config { settings, grid: Vec::new(), methods: methods.collect(), ..config }, registry)
@@ -180,9 +210,10 @@ impl Folder {
             None => Ok(None),
         }
     }
+}
 
-    /// Visits the replicates in `range` that any of `series` has, with the outcome of each.
-    pub(crate) fn each_replicate(
+impl Fits for Folder {
+    fn each_replicate(
         &self,
         series: &[u64],
         range: Range<u32>,

@@ -7,18 +7,20 @@
 //! purpose. So a fit is the same whoever computes it and whenever, and a [`Folder`] only has to
 //! keep finished fits safe. Resuming, shards and extension are all "compute what is missing".
 
-mod api;
+mod axes;
 pub mod config;
 mod folder;
+mod format1;
+mod imported;
+mod index;
 mod manifest;
 mod measures;
-mod outcome;
 mod outside;
-mod pieces;
+mod piece;
 mod precision;
 mod ranges;
 mod recovery;
-mod registry;
+mod replay;
 mod runner;
 mod sheet;
 mod status;
@@ -26,17 +28,18 @@ mod study;
 mod summarize;
 mod tables;
 
-pub use api::{Context, Estimate, Fit, Generator, Method, RANK_DRAWS, Random};
 pub use config::Config;
 pub use folder::Folder;
+pub use imported::Imported;
 pub use measures::{Measure, Test};
-pub use outcome::{Outcome, Status};
 pub use outside::Numbering;
-pub use pieces::Build;
+pub use piece::Build;
 pub use precision::Precision;
 pub use ranges::Ranges;
-pub use registry::{Design, NoOptions, Registry};
-pub use runner::{Forecast, Job, Monitor, Shard, WORKER_THREAD};
+pub use replay::Replay;
+pub use runner::{Forecast, Job, Monitor, Shard, WORKER_ARGUMENT, WORKER_THREAD, serve};
+pub use simnuts_analysis::{
+    Context, Design, Estimate, Fit, Generator, Method, NoOptions, Outcome, RANK_DRAWS, Random, Registry, Status,
+};
 pub use status::Progress;
 pub use study::{Replicate, Study};
-pub use tables::EstimateRows;

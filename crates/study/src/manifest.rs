@@ -7,18 +7,18 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use simnuts_analysis::options::describe;
 use simnuts_store::{Frame, bad_input, require};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{
     Config, Study,
     config::{MAX_REPLICATES, Settings},
-    registry::MethodEntry,
     tables,
 };
 
 /// The version of the folder's layout, pieces included.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -37,6 +37,33 @@ pub(crate) struct Manifest {
     /// The series whose fits have been replaced. Pieces may still hold them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub retired: BTreeSet<u64>,
+    /// All options of each method, so that a changed default shows. Format 1 lacks them.
+    #[serde(default)]
+    pub options: BTreeMap<String, Settings>,
+    /// How often each method's fits have been discarded. Tables from before the last time are out of date.
+    #[serde(default)]
+    pub discards: BTreeMap<String, u64>,
+    /// For each method, the programs that are known to give its stored fits.
+    #[serde(default)]
+    pub programs: BTreeMap<String, BTreeSet<String>>,
+}
+
+/// A method as a config lists it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct MethodEntry {
+    /// The label in the results.
+    pub name: String,
+    /// The registered method; `None` for estimates made by another program.
+    pub method: Option<String>,
+    /// Those that differ from the defaults.
+    pub options: Settings,
+}
+
+impl MethodEntry {
+    /// For estimates made by another program.
+    pub fn outside(name: &str) -> Self {
+        Self { name: name.into(), method: None, options: Settings::new() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +72,9 @@ pub(crate) struct StoredScenario {
     pub settings: Settings,
     /// By the name of the method.
     pub plans: BTreeMap<String, Plan>,
+    /// A hash of the first data set, in a few scenarios, so that a changed generator shows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -61,11 +91,14 @@ pub(crate) struct Plan {
 }
 
 fn refuse(what: &str, old: &Value, new: &Value) -> Result<()> {
+    refuse_advising(what, old, new, "use another --out")
+}
+
+fn refuse_advising(what: &str, old: &Value, new: &Value, advice: &str) -> Result<()> {
     if old != new {
-        let [old, new] =
-            [old, new].map(|value| if value.is_null() { "the default".into() } else { tables::describe(value) });
+        let [old, new] = [old, new].map(|value| if value.is_null() { "the default".into() } else { describe(value) });
         bad_input!(
-            "the folder holds a different study: {what} is {old} there and {new} here; nothing was changed, so use another --out"
+            "the folder holds a different study: {what} is {old} there and {new} here; nothing was changed, so {advice}"
         );
     }
     Ok(())
@@ -75,19 +108,27 @@ fn differing<'a>(old: &'a Settings, new: &'a Settings) -> impl Iterator<Item = &
     old.keys().chain(new.keys()).unique().filter(|key| old.get(*key) != new.get(*key))
 }
 
+/// A key that only one has is one that the program has gained or lost.
+fn differing_in_both<'a>(old: &'a Settings, new: &'a Settings) -> Option<&'a String> {
+    differing(old, new).find(|key| old.contains_key(*key) && new.contains_key(*key))
+}
+
 impl Manifest {
-    pub fn new(study: &Study) -> Self {
+    pub fn new(config: &Config, is_calibration: bool) -> Self {
         Self {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
-            config: study.config.clone(),
-            is_calibration: study.is_calibration,
+            config: config.clone(),
+            is_calibration,
             axes: IndexSet::new(),
             focus: IndexSet::new(),
             methods: Vec::new(),
             parameter_lists: IndexSet::new(),
             scenarios: Vec::new(),
             retired: BTreeSet::new(),
+            options: BTreeMap::new(),
+            discards: BTreeMap::new(),
+            programs: BTreeMap::new(),
         }
     }
 
@@ -97,18 +138,7 @@ impl Manifest {
         refuse("`generator`", &old.generator.clone().into(), &new.generator.clone().into())?;
         refuse("`seed`", &old.seed.into(), &new.seed.into())?;
         refuse("`level`", &old.level.into(), &new.level.into())?;
-        for method in &study.methods {
-            let Some(known) = self.methods.iter().find(|known| known.name == method.name) else {
-                self.methods.push(method.clone());
-                continue;
-            };
-            let kind = |entry: &MethodEntry| entry.method.as_deref().unwrap_or("added from a file").into();
-            refuse(&format!("the method named `{}`", method.name), &kind(known), &kind(method))?;
-            if let Some(key) = differing(&known.options, &method.options).next() {
-                let [old, new] = [known, method].map(|entry| entry.options.get(key).unwrap_or(&Value::Null));
-                refuse(&format!("`{key}` of the method `{}`", method.name), old, new)?;
-            }
-        }
+        study.methods.iter().zip(&study.options).try_for_each(|(method, options)| self.admit(method, options))?;
         let keys = study.scenarios.iter().map(|scenario| format!("{:032x}", scenario.key)).collect_vec();
         self.check_dropped_scenarios(study, &keys.iter().collect())?;
 
@@ -120,14 +150,70 @@ impl Manifest {
                     key,
                     settings: scenario.prepared.settings.all.clone(),
                     plans: BTreeMap::new(),
+                    data: None,
                 });
                 self.scenarios.len() - 1
             })
         };
-        let places = keys.into_iter().zip(&study.scenarios).map(place).collect();
+        let places: Vec<usize> = keys.into_iter().zip(&study.scenarios).map(place).collect();
+        for (&place, scenario) in places.iter().zip(&study.scenarios) {
+            let (old, new) = (&self.scenarios[place].settings, &scenario.prepared.settings.all);
+            if let Some(key) = differing_in_both(old, new) {
+                refuse(&format!("the default of `{key}`"), &old[key], &new[key])?;
+            }
+        }
         self.axes.extend(study.config.axes());
         self.config = study.config.clone();
         Ok(places)
+    }
+
+    /// Takes in a method with all of its `options`, unless the folder has another of that name.
+    fn admit(&mut self, method: &MethodEntry, options: &Settings) -> Result<()> {
+        let name = &method.name;
+        if let Some(known) = self.methods.iter().find(|known| known.name == *name) {
+            let advice = format!("give it a new name, or discard its fits with --redo {name}");
+            let kind = |entry: &MethodEntry| entry.method.as_deref().unwrap_or("added from a file").into();
+            refuse_advising(&format!("the method named `{name}`"), &kind(known), &kind(method), &advice)?;
+            // What counts is the value that the method gets, whether from the config or from a default.
+            let all = self.options.get(name);
+            let unknown = |key: &&String| all.is_none_or(|all| !all.contains_key(*key) || !options.contains_key(*key));
+            if let Some(key) = all.and_then(|all| differing_in_both(all, options)) {
+                let is_default = !known.options.contains_key(key) && !method.options.contains_key(key);
+                let what = format!("{}`{key}` of the method `{name}`", if is_default { "the default of " } else { "" });
+                refuse_advising(&what, &self.options[name][key], &options[key], &advice)?;
+            } else if let Some(key) = differing(&known.options, &method.options).find(unknown) {
+                let [old, new] = [known, method].map(|entry| entry.options.get(key).unwrap_or(&Value::Null));
+                refuse_advising(&format!("`{key}` of the method `{name}`"), old, new, &advice)?;
+            }
+        } else {
+            self.methods.push(method.clone());
+        }
+        self.options.insert(name.clone(), options.clone());
+        Ok(())
+    }
+
+    /// Forgets a method and retires its fits.
+    pub fn discard(&mut self, name: &str) {
+        self.retired.extend(self.scenarios.iter_mut().filter_map(|stored| Some(stored.plans.remove(name)?.series)));
+        self.methods.retain(|known| known.name != name);
+        self.options.remove(name);
+        self.programs.remove(name);
+        *self.discards.entry(name.into()).or_default() += 1;
+    }
+
+    /// The latest config, without the methods that have been removed since.
+    pub fn listed_config(&self) -> Config {
+        let mut config = self.config.clone();
+        let name = |entry: &Settings| entry.get("name").or(entry.get("method")).cloned().unwrap_or_default();
+        config.methods.retain(|entry| self.methods.iter().any(|known| name(entry) == known.name));
+        config
+    }
+
+    /// The first revision whose series has not been retired.
+    pub fn next_revision(&self, scenario: usize, method: &MethodEntry, parameters: &[String]) -> u64 {
+        let first = self.discards.get(&method.name).copied().unwrap_or(0);
+        let is_free = |&revision: &u64| !self.retired.contains(&self.series(scenario, method, parameters, revision));
+        (first..).find(is_free).expect("few are retired")
     }
 
     /// A config may leave out an axis, or some of its values: those scenarios stay in the folder. Any other
@@ -152,6 +238,7 @@ impl Manifest {
 
     /// The label of one method's fits in one scenario.
     pub fn series(&self, scenario: usize, method: &MethodEntry, parameters: &[String], revision: u64) -> u64 {
+        let method = self.methods.iter().find(|known| known.name == method.name).unwrap_or(method);
         let identity = (&self.scenarios[scenario].key, method, self.config.level, parameters);
         xxh3_64_with_seed(&serde_json::to_vec(&identity).expect("plain values have a JSON form"), revision)
     }
@@ -165,11 +252,12 @@ impl Manifest {
         replicates: u32,
     ) -> Result<u64> {
         let Some(plan) = self.scenarios[scenario].plans.get_mut(&method.name) else {
-            return Ok(self.replan(scenario, method, parameters, replicates, 0));
+            let revision = self.next_revision(scenario, method, parameters);
+            return Ok(self.replan(scenario, method, parameters, replicates, revision));
         };
         require!(
             self.parameter_lists[plan.parameters] == parameters,
-            "the method `{}` has other parameters here than in the folder; give it a new name",
+            "the method `{}` has other parameters here than in the folder; give it a new name, or use --redo",
             method.name
         );
         plan.replicates = plan.replicates.max(replicates);

@@ -1,9 +1,13 @@
 //! Performance measures and their Monte Carlo errors, as in Morris, White and Crowther (2019).
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
-use crate::{RANK_DRAWS, outcome::Row};
+use simnuts_analysis::{Estimate, RANK_DRAWS, Row};
+
+use crate::Config;
 
 /// What counts as a significant result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,13 +35,38 @@ impl Test {
         }
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    /// The name in a config.
+    pub fn name(self) -> &'static str {
         match self {
             Self::TwoSided => "two-sided",
             Self::Greater => "greater",
             Self::Less => "less",
             Self::Equivalence => "equivalence",
         }
+    }
+}
+
+/// A study's test, with its margin and the level of its intervals.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Criterion {
+    test: Test,
+    margin: f64,
+    level: f64,
+}
+
+impl Criterion {
+    pub fn of(config: &Config) -> Self {
+        Self { test: config.test, margin: config.margin, level: config.level }
+    }
+
+    /// Whether a result is significant, if that can be said. A p-value answers only the usual two-sided question.
+    fn is_met(self, estimate: &Estimate) -> Option<bool> {
+        let Estimate { conf_low, conf_high, p_value, .. } = *estimate;
+        if self.test == Test::TwoSided && self.margin == 0.0 && !p_value.is_nan() {
+            // In binary, 1 − 0.95 lies just above 0.05.
+            return Some(p_value < (1.0 - self.level) * (1.0 - 1e-12));
+        }
+        (!conf_low.is_nan() && !conf_high.is_nan()).then(|| self.test.rejects(self.margin, conf_low, conf_high))
     }
 }
 
@@ -140,15 +169,17 @@ pub(crate) struct Tally {
     intervals: u32,
     lost: Moments,
     covered: u32,
+    tested: u32,
     rejected: u32,
     /// Intervals that have a true value to cover.
     judged: u32,
     covered_without_bias: u32,
     ranks: [u32; RANK_BINS],
+    extras: BTreeMap<String, Moments>,
 }
 
 impl Tally {
-    pub fn add(&mut self, row: &Row, converged: bool, (test, margin): (Test, f64)) {
+    pub fn add(&mut self, row: &Row, converged: bool, criterion: Criterion) {
         let (estimate, low, high) = (&row.estimate, row.estimate.conf_low, row.estimate.conf_high);
         self.attempted += 1;
         self.truth.add(row.truth);
@@ -166,11 +197,27 @@ impl Tally {
             self.length.add(if (high - low).is_finite() { high - low } else { f64::NAN });
             self.judged += u32::from(!row.truth.is_nan());
             self.covered += u32::from(low <= row.truth && row.truth <= high);
-            self.rejected += u32::from(test.rejects(margin, low, high));
+        }
+        if let Some(is_significant) = criterion.is_met(estimate) {
+            self.tested += 1;
+            self.rejected += u32::from(is_significant);
         }
         if let Some(rank) = row.rank {
             self.ranks[usize::from(rank).min(RANK_DRAWS) * RANK_BINS / (RANK_DRAWS + 1)] += 1;
         }
+    }
+
+    /// Counts an extra number of a fit that has converged.
+    pub fn add_extra(&mut self, name: &str, value: f64) {
+        match self.extras.get_mut(name) {
+            Some(moments) => moments.add(value),
+            None => self.extras.entry(name.into()).or_default().add(value),
+        }
+    }
+
+    /// The mean of each extra number that it has had.
+    pub fn extras(&self) -> impl Iterator<Item = (&str, Value)> {
+        self.extras.iter().filter(|(_, moments)| moments.n > 0).map(|(name, moments)| (&**name, moments.mean()))
     }
 
     /// Starts a second pass, which is needed once the bias is known.
@@ -194,7 +241,7 @@ impl Tally {
     }
 
     /// A measure, if it exists for this parameter.
-    pub fn measure(&self, measure: Measure, (test, margin): (Test, f64)) -> Option<Value> {
+    pub fn measure(&self, measure: Measure, Criterion { test, margin, .. }: Criterion) -> Option<Value> {
         let (truth, bias, intervals) = (self.truth(), self.error.mean(), self.intervals);
         // A truth that is meant to lie on the margin may miss it by rounding.
         let snapped =
@@ -218,12 +265,12 @@ impl Tally {
                 Value { value: f64::INFINITY, mcse: f64::NAN, n: intervals, is_share: false }
             }
             Measure::CiLength => self.length.mean(),
-            Measure::Power if null_is_false => share(self.rejected, intervals),
+            Measure::Power if null_is_false => share(self.rejected, self.tested),
             Measure::PowerWithFailures if null_is_false => {
-                // A parameter that never gets an interval has no power, not a power of zero.
-                share(self.rejected, if intervals == 0 && self.converged > 0 { 0 } else { self.attempted })
+                // A parameter that is never tested has no power, not a power of zero.
+                share(self.rejected, if self.tested == 0 && self.converged > 0 { 0 } else { self.attempted })
             }
-            Measure::Type1Error if !null_is_false && !truth.is_nan() => share(self.rejected, intervals),
+            Measure::Type1Error if !null_is_false && !truth.is_nan() => share(self.rejected, self.tested),
             Measure::Convergence => share(self.converged, self.attempted),
             Measure::Lost if self.lost.n > 0 => self.lost.mean(),
             Measure::RankUniformity => return self.rank_uniformity(),

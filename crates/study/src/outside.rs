@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use itertools::Itertools;
 use rayon::prelude::*;
-use simnuts_store::{Source, Table};
+use simnuts_analysis::Row;
+use simnuts_store::{Cells, Source, Table};
 
 use crate::{
-    Folder, Outcome, Registry, Status, Study,
-    outcome::Row,
-    registry::MethodEntry,
+    Config, Estimate, Folder, Outcome, Registry, Status, Study,
+    manifest::MethodEntry,
     sheet::{KEYS, Series, Sheet},
-    summarize::EVERY_REPLICATE,
+    summarize::{EVERY_REPLICATE, Fits},
 };
 
 /// Whose numbers a file gives its scenarios. They differ once a config has had scenarios put before others.
@@ -39,19 +39,32 @@ struct Addition {
 /// Gives `stored` the estimates that only `new` has, and says whether there were any. `None` if the two conflict.
 fn merge(stored: &mut Outcome, new: Outcome) -> Option<bool> {
     let is_blank = |row: &Row| row.estimate.numbers().iter().all(|number| number.is_nan());
-    let bits = |row: &Row| row.estimate.numbers().map(|number| (!number.is_nan()).then_some(number.to_bits()));
     let (mut has_gained, mut repeats) = (false, false);
-    for (own, given) in stored.rows.iter_mut().zip(&new.rows).filter(|(_, given)| !is_blank(given)) {
+    for (row, given) in new.rows.iter().enumerate().filter(|(_, given)| !is_blank(given)) {
+        let own = &mut stored.rows[row];
+        let is_same = |(own, given): (f64, f64)| own.to_bits() == given.to_bits() || own.is_nan() && given.is_nan();
+        // A p-value or an extra number may come later than its estimate.
+        let p_value = if own.estimate.p_value.is_nan() { given.estimate.p_value } else { own.estimate.p_value };
         if is_blank(own) && stored.status != Status::Failed {
             (*own, has_gained) = (*given, true);
-        } else if bits(own) == bits(given) {
+        } else if (Estimate { p_value, ..own.estimate })
+            .numbers()
+            .into_iter()
+            .zip(given.estimate.numbers())
+            .all(is_same)
+        {
+            has_gained |= !is_same((std::mem::replace(&mut own.estimate.p_value, p_value), p_value));
             repeats = true;
         } else {
             return None;
         }
+        for (name, values) in new.extras.iter().filter(|(_, values)| !values[row].is_nan()) {
+            has_gained |= Some(stored.extra(name, row)).filter(|own| own.is_nan() || *own == values[row])?.is_nan();
+            stored.set_extra(name, row, values[row]);
+        }
     }
     if new.status > stored.status && has_gained {
-        (stored.status, stored.message) = (new.status, new.message);
+        (stored.status, stored.message, stored.reason) = (new.status, new.message, new.reason);
     } else if new.status > stored.status && repeats {
         return None;
     }
@@ -61,7 +74,10 @@ fn merge(stored: &mut Outcome, new: Outcome) -> Option<bool> {
 impl Folder {
     /// The folder's number for each number in a file. `None` where that depends on an unstated `numbering`.
     fn renumbering(&self, numbering: Option<Numbering>, registry: &Registry) -> Result<Vec<Option<u32>>> {
-        let places = self.manifest.clone().extend(&Study::new(self.manifest.config.clone(), registry)?)?;
+        let places = self
+            .manifest
+            .clone()
+            .extend(&Study::new(Config { methods: Vec::new(), ..self.manifest.config.clone() }, registry)?)?;
         let own = 0..self.manifest.scenarios.len();
         let places = match numbering {
             Some(Numbering::Config) => places.into_iter().map(Some).collect_vec(),
@@ -88,10 +104,13 @@ impl Folder {
             stored.par_iter_mut().try_for_each(|(&number, outcome)| {
                 let replicate = study.replicate(0, number);
                 let known = replicate.truth()?.filter(|(name, _)| parameters.iter().any(|own| own == name));
-                let row = |(name, truth)| {
-                    earlier.iter().position(|own| own == name).map_or(Row::blank(truth), |k| outcome.rows[k])
-                };
-                outcome.rows = known.map(row).collect();
+                let places =
+                    known.map(|(name, truth)| (earlier.iter().position(|own| own == name), truth)).collect_vec();
+                outcome.rows =
+                    places.iter().map(|&(place, truth)| place.map_or(Row::blank(truth), |k| outcome.rows[k])).collect();
+                for (_, values) in &mut outcome.extras {
+                    *values = places.iter().map(|(place, _)| place.map_or(f64::NAN, |k| values[k])).collect();
+                }
                 anyhow::Ok(())
             })?;
         }
@@ -128,7 +147,10 @@ impl Folder {
         registry: &Registry,
     ) -> Result<(usize, Vec<String>)> {
         let table = Table::read(source, &KEYS)?;
-        let sheet = Sheet::new(&table, self.manifest.config.level)?;
+        let mut sheet = Sheet::new(&table, self.manifest.config.level)?;
+        let axes = self.manifest.scenario_table().columns;
+        let is_axis = |cells: &Cells| axes.contains_key(cells.name()) || self.manifest.axes.contains(cells.name());
+        sheet.keep_extras(sheet.further().into_iter().filter(|cells| !is_axis(cells)))?;
         // The manifest is written last, so a series that is replaced stays in use until its successor is whole.
         let changed = self.update(|folder| {
             folder.rescan()?;
@@ -152,12 +174,13 @@ impl Folder {
                     let is_unused = |&revision: &u64| {
                         index.done(manifest.series(place, &method, &parameters, revision)).count() == 0
                     };
-                    let revision = (0..).find(is_unused).expect("there are few");
+                    let revision =
+                        (manifest.next_revision(place, &method, &parameters)..).find(is_unused).expect("there are few");
                     manifest.replan(place, &method, &parameters, owed, revision)
                 };
                 writer.add_all(index, series, outcomes)?;
             }
-            writer.save(index).map(|()| changed)
+            writer.save().map(|()| changed)
         })?;
         Ok((changed, sheet.remarks))
     }

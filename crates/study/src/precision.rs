@@ -5,7 +5,11 @@ use std::{fmt, str::FromStr};
 use anyhow::Result;
 use simnuts_store::did_you_mean;
 
-use crate::{Folder, Measure, measures::Tally, summarize::Tallies};
+use crate::{
+    Folder, Measure,
+    measures::{Criterion, Tally},
+    summarize::{Fits, Tallies},
+};
 
 pub(crate) const FIRST_CHECK: u32 = 200;
 pub(crate) const CHECK_EVERY: u32 = 100;
@@ -57,16 +61,16 @@ impl Watch {
 
     /// Whether replicates 1 to `last` give every method and parameter the precision.
     pub fn is_reached(&mut self, folder: &Folder, series: &[u64], last: u32, goal: Precision) -> Result<bool> {
-        let test = (folder.manifest.config.test, folder.manifest.config.margin);
+        let test = Criterion::of(&folder.manifest.config);
         folder.each_replicate(series, self.counted + 1..last + 1, |_, outcomes| {
-            self.tallies.visit(outcomes, |tally, row, converged| tally.add(row, converged, test));
+            self.tallies.add(outcomes, test);
             Ok(())
         })?;
         self.counted = last;
         if goal.measure == Measure::BiasEliminatedCoverage {
             self.tallies.0.iter_mut().flatten().flatten().for_each(Tally::begin_second_pass);
             folder.each_replicate(series, 1..last + 1, |_, outcomes| {
-                self.tallies.visit(outcomes, Tally::revisit);
+                self.tallies.revisit(outcomes);
                 Ok(())
             })?;
         }

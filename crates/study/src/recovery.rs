@@ -10,15 +10,16 @@ use std::{
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
+use simnuts_analysis::estimates::Layout;
 use simnuts_store::{Frame, bad_input};
 
 use crate::{
-    Folder, Outcome, Ranges, Registry, Study,
-    config::MAX_REPLICATES,
-    folder::ESTIMATES,
-    registry::MethodEntry,
-    tables::{self, TableRows},
+    Folder, Outcome, Ranges, Registry, Study, config::MAX_REPLICATES, folder::ESTIMATES, manifest::MethodEntry,
+    summarize::DISCARDS, tables::TableRows,
 };
+
+/// How many times a method is taken to have been redone at most, where no manifest says.
+const MOST_REVISIONS: u64 = 32;
 
 /// The fits of one method in one scenario, as `estimates.parquet` has them.
 #[derive(Default)]
@@ -35,8 +36,11 @@ impl Folder {
     fn inventory(&self) -> Option<Inventory> {
         let (scenarios, config) = (self.manifest.scenario_table(), &self.manifest.config);
         let (mut inventory, mut is_ours) = (Inventory::new(), true);
+        let Ok(notes) = Frame::read_notes(&self.path.join(ESTIMATES)) else { return Some(inventory) };
+        let discards: BTreeMap<String, u64> = serde_json::from_str(notes.note(DISCARDS)).unwrap_or_default();
+        let layout = &Layout::of(&notes);
         let wanted =
-            |name: &str| ["scenario", "replicate", "method", "parameter"].contains(&name) || !tables::is_reserved(name);
+            |name: &str| ["scenario", "replicate", "method", "parameter"].contains(&name) || layout.is_axis(name);
         let read = Frame::read_batches(&self.path.join(ESTIMATES), wanted, |batch| {
             let identity = [
                 ("generator", config.generator.clone()),
@@ -45,11 +49,11 @@ impl Folder {
             ];
             is_ours &= identity.iter().all(|(key, own)| batch.notes.get(*key).is_none_or(|note| note == own));
             is_ours &= batch.columns.contains_key("scenario");
-            let (rows, parameter) = (TableRows::new(&batch)?, batch.column("parameter")?);
+            let (rows, parameter) = (TableRows::new(&batch, layout)?, batch.column("parameter")?);
             for ((place, replicate, method), rows) in rows.fits() {
                 let own = inventory.entry((place, method.into())).or_default();
                 if own.replicates.is_empty() {
-                    let mut axes = batch.columns.iter().filter(|(name, _)| !tables::is_reserved(name));
+                    let mut axes = batch.columns.iter().filter(|(name, _)| layout.is_axis(name));
                     is_ours &= place < scenarios.rows()
                         && axes.all(|(name, column)| {
                             scenarios.columns.get(name).is_some_and(|own| own.text(place) == column.text(rows.start))
@@ -68,6 +72,8 @@ impl Folder {
             }
             Ok(())
         });
+        // Fits that were discarded on purpose are not lost.
+        inventory.retain(|(_, method), _| discards.get(method) >= self.manifest.discards.get(method));
         is_ours.then(|| if read.is_ok() { inventory } else { Inventory::new() })
     }
 
@@ -87,7 +93,9 @@ impl Folder {
     /// Stores again the fits that only `estimates.parquet` still has, and returns their number.
     pub fn recover(&mut self) -> Result<u64> {
         let path = self.path.join(ESTIMATES);
-        if !path.exists() || self.is_shown_by(&[ESTIMATES]) {
+        let is_whole =
+            || self.inventory().is_some_and(|inventory| self.lost(inventory).is_ok_and(|lost| lost.is_empty()));
+        if !path.exists() || self.is_shown_by(&[ESTIMATES]) || is_whole() {
             return Ok(0);
         }
         // With the lock held, no other process can publish fits that this one has not seen stored.
@@ -113,11 +121,12 @@ impl Folder {
     }
 
     fn store_again(&mut self, lost: &BTreeMap<(usize, String), Ranges>) -> Result<()> {
+        let layout = &Layout::of(&Frame::read_notes(&self.path.join(ESTIMATES))?);
         let (mut writer, mut carried) = (self.writer(None), Frame::default());
         let (manifest, index) = (&self.manifest, &mut self.index);
         // Returns the rows of the last fit, which may go on in the next batch, unless it is known to be whole.
         let mut store = |batch: &Frame, is_whole: bool| {
-            let rows = TableRows::new(batch)?;
+            let rows = TableRows::new(batch, layout)?;
             let mut fits = rows.fits().collect_vec();
             let unfinished = fits.pop_if(|_| !is_whole).map_or(0..0, |(_, rows)| rows);
             let by_series =
@@ -133,12 +142,16 @@ impl Folder {
             }
             anyhow::Ok(batch.take(unfinished))
         };
-        Frame::read_batches(&self.path.join(ESTIMATES), tables::is_reserved, |batch| {
-            carried.append(batch)?;
-            store(&carried, false).map(|unfinished| carried = unfinished)
-        })?;
+        Frame::read_batches(
+            &self.path.join(ESTIMATES),
+            |name| !layout.is_axis(name),
+            |batch| {
+                carried.append(batch)?;
+                store(&carried, false).map(|unfinished| carried = unfinished)
+            },
+        )?;
         store(&carried, true)?;
-        writer.save(&self.index)
+        writer.save()
     }
 
     /// The number of stored fits that the manifest does not list, such as those of another config.
@@ -151,10 +164,18 @@ impl Folder {
 
     /// Lists a series if the pieces have it and the manifest does not.
     fn adopt_series(&mut self, place: usize, method: &MethodEntry, parameters: &[String]) {
-        let series = self.manifest.series(place, method, parameters, 0);
-        let (last, plans) = (self.index.done(series).last(), &self.manifest.scenarios[place].plans);
-        if last > 0 && !plans.contains_key(&method.name) && !self.manifest.retired.contains(&series) {
-            self.manifest.replan(place, method, parameters, last, 0);
+        if self.manifest.scenarios[place].plans.contains_key(&method.name) {
+            return;
+        }
+        // Where the manifest has been lost, only the latest revision shows that earlier ones were discarded.
+        let first = self.manifest.next_revision(place, method, parameters);
+        let last_fit = |revision| self.index.done(self.manifest.series(place, method, parameters, revision)).last();
+        let stored = (first..first + MOST_REVISIONS)
+            .map(|revision| (revision, last_fit(revision)))
+            .filter(|own| own.1 > 0)
+            .collect_vec();
+        for (revision, last) in stored {
+            self.manifest.replan(place, method, parameters, last, revision);
         }
     }
 
@@ -174,7 +195,7 @@ impl Folder {
     /// Lists the fits of the folder's config in pieces that were copied in from another folder.
     pub fn adopt_copied(&mut self, registry: &Registry) -> Result<()> {
         // A program that does not know the generator can still summarize what is listed.
-        match (self.unlisted() > 0).then(|| Study::new(self.manifest.config.clone(), registry)) {
+        match (self.unlisted() > 0).then(|| Study::new(self.manifest.listed_config(), registry)) {
             Some(Ok(study)) => self.update(|folder| folder.adopt(&study).map(drop)),
             _ => Ok(()),
         }
@@ -183,6 +204,8 @@ impl Folder {
     /// Makes a manifest for a folder that has lost its own. False unless the pieces prove that `study` is the folder's,
     /// by holding every fit that has been published.
     pub(crate) fn rebuild_manifest(&mut self, study: &Study) -> Result<bool> {
+        let notes = Frame::read_notes(&self.path.join(ESTIMATES)).unwrap_or_default();
+        self.manifest.discards = serde_json::from_str(notes.note(DISCARDS)).unwrap_or_default();
         let places = self.adopt(study)?;
         let Some(inventory) = self.inventory() else { return Ok(false) };
         for ((place, name), published) in &inventory {

@@ -4,9 +4,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{Cells, Table, did_you_mean};
+use simnuts_analysis::{Problem, estimates::FIXED_COLUMNS};
+use simnuts_store::{Cells, Kind, Table, did_you_mean};
 
-use crate::{Context, Estimate, Outcome, Status, config::MAX_REPLICATES, outcome::Row, study::check_method_name};
+use crate::{Context, Estimate, Outcome, Status, config::MAX_REPLICATES, study::check_method_name};
 
 pub(crate) const KEYS: [&str; 4] = ["scenario", "replicate", "method", "parameter"];
 
@@ -16,6 +17,12 @@ const STD_ERROR: &[&str] = &["std_error", "se", "std_err", "standard_error"];
 const CONF_LOW: &[&str] = &["conf_low", "lower", "lcl", "ci_low", "ci_lower", "lower_ci", "lwr"];
 const CONF_HIGH: &[&str] = &["conf_high", "upper", "ucl", "ci_high", "ci_upper", "upper_ci", "upr"];
 
+const P_VALUE: &[&str] = &["p_value", "p_val"];
+const TRUTH: &[&str] = &["truth", "true_value", "true"];
+/// Columns of `estimates.parquet`, or of a method's table, that are neither axes nor extra numbers.
+const OTHERS: &[&str] = &["df", "reason", "attempts"];
+const MOST_EXTRAS: usize = 100;
+
 /// The rows of one method in one scenario, by replicate.
 pub(crate) type Series = BTreeMap<u32, Vec<usize>>;
 
@@ -23,7 +30,14 @@ pub(crate) struct Sheet<'a> {
     table: &'a Table,
     pub parameter: Cells<'a>,
     estimates: Vec<Estimate>,
-    truth: Vec<f64>,
+    pub truth: Vec<f64>,
+    extras: Vec<(String, Vec<f64>)>,
+    lost: Vec<f64>,
+    rank: Vec<f64>,
+    /// Whether `rank` is that of a calibration.
+    pub has_ranks: bool,
+    algorithm: Option<Cells<'a>>,
+    reason: Option<Cells<'a>>,
     seconds: Vec<f64>,
     status: Option<Cells<'a>>,
     message: Option<Cells<'a>>,
@@ -31,7 +45,7 @@ pub(crate) struct Sheet<'a> {
     pub remarks: Vec<String>,
 }
 
-fn find<'a>(table: &'a Table, names: &[&str]) -> Result<Option<Cells<'a>>> {
+pub(crate) fn find<'a>(table: &'a Table, names: &[&str]) -> Result<Option<Cells<'a>>> {
     names.iter().find_map(|name| table.find(name).transpose()).transpose()
 }
 
@@ -53,11 +67,13 @@ impl<'a> Sheet<'a> {
             optional(&["rhat"], Cells::bounds)?,
             optional(&["ess_bulk"], Cells::numbers)?,
             optional(&["ess_tail"], Cells::numbers)?,
+            optional(P_VALUE, Cells::numbers)?,
         ];
         let freedom = optional(&["df"], Cells::bounds)?;
-        let (truth, seconds) = (optional(&["truth"], Cells::numbers)?, optional(&["seconds"], Cells::numbers)?);
+        let (truth, seconds) = (optional(TRUTH, Cells::numbers)?, optional(&["seconds"], Cells::numbers)?);
+        let (lost, rank) = (optional(&["lost"], Cells::numbers)?, optional(&["rank"], Cells::numbers)?);
 
-        let context = Context { seed: 0, level, threads: 1, wants_tables: false, wants_draws: false };
+        let context = Context { level, ..Context::default() };
         let (mut walds, mut bare) = (0, 0);
         let estimate = |row: usize| {
             let mut own = Estimate::from_numbers(numbers.each_ref().map(|column| column[row]));
@@ -75,14 +91,59 @@ impl<'a> Sheet<'a> {
         }));
         remarks.extend((bare > 0).then(|| {
             format!(
-                "{bare} estimates have no interval, so coverage and power leave them out. Give `std_error`, or both \
+                "{bare} estimates have no interval, so coverage leaves them out, as does power unless they have a `p_value`. Give `std_error`, or both \
                  `conf_low` and `conf_high`, with Inf or -Inf for an open end. The columns are {}.",
                 table.columns().take(30).map(|cells| format!("`{}`", cells.name())).join(", ")
             )
         }));
         let parameter = find(table, PARAMETER)?.map_or_else(|| table.column(PARAMETER[0]), Ok)?;
         let (status, message) = (table.find("status")?, table.find("message")?);
-        Ok(Self { table, parameter, estimates, truth, seconds, status, message, remarks })
+        let (algorithm, reason, extras) = (table.find("algorithm")?, table.find("reason")?, Vec::new());
+        Ok(Self {
+            table,
+            parameter,
+            estimates,
+            truth,
+            extras,
+            lost,
+            rank,
+            has_ranks: false,
+            algorithm,
+            reason,
+            seconds,
+            status,
+            message,
+            remarks,
+        })
+    }
+
+    /// The named columns that the layout does not account for.
+    pub fn further(&self) -> Vec<Cells<'a>> {
+        let lists = [PARAMETER, STD_ERROR, CONF_LOW, CONF_HIGH, P_VALUE, TRUTH];
+        let names = lists.into_iter().chain(FIXED_COLUMNS.chunks(1)).chain(OTHERS.chunks(1));
+        let known = names.filter_map(|names| Some(find(self.table, names).ok()??.name())).collect_vec();
+        // R's `write.csv` puts row names in a column with no name.
+        self.table.columns().filter(|cells| !cells.name().is_empty() && !known.contains(&cells.name())).collect()
+    }
+
+    /// Keeps those of `columns` that hold numbers as extra numbers, and says so.
+    pub fn keep_extras(&mut self, columns: impl IntoIterator<Item = Cells<'a>>) -> Result<()> {
+        let mut others = Vec::new();
+        for cells in columns {
+            match cells.numbers() {
+                Ok(numbers) if cells.kind() == Kind::Numbers => self.extras.push((cells.name().into(), numbers)),
+                _ => others.push(cells.name()),
+            }
+        }
+        if self.extras.len() > MOST_EXTRAS {
+            return Err(self.table.error(format!("it has more further columns than the limit of {MOST_EXTRAS}")));
+        }
+        let kept = self.extras.iter().map(|extra| &extra.0).join("`, `");
+        self.remarks.extend((!kept.is_empty()).then(|| format!("Kept `{kept}` as extra numbers.")));
+        self.remarks.extend(
+            (!others.is_empty()).then(|| format!("Left out `{}`: not all cells are numbers.", others.join("`, `"))),
+        );
+        Ok(())
     }
 
     /// The rows by scenario and method. `scenarios` has the folder's number for each of the file's.
@@ -119,13 +180,9 @@ impl<'a> Sheet<'a> {
     /// One fit, from its rows. `truth` has the true value of each of the generator's parameters.
     pub fn outcome(&self, rows: &[usize], parameters: &[String], truth: &[(&str, f64)]) -> Result<Outcome> {
         let true_value = |name: &String| truth.iter().find(|known| known.0 == name).map_or(f64::NAN, |known| known.1);
-        let mut outcome = Outcome {
-            status: Status::Ok,
-            message: String::new(),
-            algorithm: String::new(),
-            seconds: self.seconds[rows[0]],
-            rows: parameters.iter().map(true_value).map(Row::blank).collect(),
-        };
+        let text = |cells: Option<Cells<'a>>| cells.and_then(|cells| cells.get(rows[0])).map(String::from);
+        let (seconds, algorithm) = (self.seconds[rows[0]], text(self.algorithm).unwrap_or_default());
+        let mut outcome = Outcome { seconds, algorithm, ..Outcome::blank(parameters.iter().map(true_value)) };
         let mut seen = vec![false; parameters.len()];
         for &row in rows {
             let complaint = |cause: String| Err(self.parameter.error(row, cause));
@@ -146,11 +203,16 @@ impl<'a> Sheet<'a> {
                 return complaint(format!(
                     "`{name}` has a negative `std_error`, or a `conf_low` above its `conf_high`"
                 ));
+            } else if estimate.p_value < 0.0 || estimate.p_value > 1.0 {
+                return complaint(format!("the p-value of `{name}` is not between 0 and 1"));
             }
-            outcome.rows[index].estimate = estimate;
+            let count = |values: &[f64]| Some(values[row]).filter(|&value| value >= 0.0);
+            outcome.rows[index].estimate = Estimate { lost: count(&self.lost).map(|lost| lost as u32), ..estimate };
+            outcome.rows[index].rank = count(&self.rank).filter(|_| self.has_ranks).map(|rank| rank as u8);
+            self.extras.iter().for_each(|(name, values)| outcome.set_extra(name, index, values[row]));
             if let Some((cells, text)) = self.status.and_then(|cells| Some((cells, cells.get(row)?))) {
-                let known = Status::from_name(&text).filter(|&status| status != Status::NoData);
-                let known = known.ok_or_else(|| cells.error(row, "it must be ok, not_converged or failed"))?;
+                let known = Status::from_name(&text);
+                let known = known.ok_or_else(|| cells.error(row, "it must be ok, not_converged, failed or no_data"))?;
                 outcome.status = outcome.status.max(known);
             }
             if let Some(message) = self.message.and_then(|cells| cells.get(row)) {
@@ -163,6 +225,7 @@ impl<'a> Sheet<'a> {
         if outcome.status != Status::Ok && outcome.message.is_empty() {
             outcome.message = "no reason was given".into();
         }
+        outcome.reason = text(self.reason).unwrap_or_else(|| Problem::from(&outcome.message).reason);
         Ok(outcome)
     }
 }

@@ -6,7 +6,7 @@ use simnuts_store::Frame;
 
 use crate::{
     Folder, Ranges,
-    summarize::{EVERY_REPLICATE, Endings},
+    summarize::{EVERY_REPLICATE, Endings, Fits},
 };
 
 /// How far one method has come in one scenario.

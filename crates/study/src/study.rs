@@ -1,21 +1,19 @@
 //! A config resolved against a registry: scenarios that can make and analyse their data.
 
-use std::any::Any;
+use std::{any::Any, sync::atomic::AtomicBool};
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, anyhow};
 use itertools::Itertools;
 use rand::SeedableRng;
 use serde_json::Value;
+use simnuts_analysis::Prepared;
 use simnuts_store::{Frame, bad_input, did_you_mean, require};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
-use crate::{
-    Config, Context, Fit, Outcome, Random, Registry, Status,
-    config::Settings,
-    outcome::contained,
-    registry::{MethodEntry, Prepared},
-    tables::is_reserved,
-};
+use crate::{Config, Context, Fit, Outcome, Random, Registry, Status, config::Settings, manifest::MethodEntry};
+
+const TIMEOUT: &str = "timeout";
+const LONGEST_TIMEOUT: f64 = 1e9;
 
 pub(crate) struct Scenario {
     pub prepared: Prepared,
@@ -32,6 +30,10 @@ pub struct Study {
     pub(crate) is_calibration: bool,
     /// With only the options that differ from the defaults.
     pub(crate) methods: Vec<MethodEntry>,
+    /// For each method, all of its options.
+    pub(crate) options: Vec<Settings>,
+    /// For each method, the seconds that a fit may take.
+    pub(crate) timeouts: Vec<Option<f64>>,
     pub(crate) scenarios: Vec<Scenario>,
 }
 
@@ -47,8 +49,8 @@ pub(crate) fn check_method_name(name: &str) -> Result<()> {
 impl Study {
     /// Checks every scenario and method of `config`.
     pub fn new(config: Config, registry: &Registry) -> Result<Self> {
-        let design = registry.design(&config.generator)?;
-        let mut methods: Vec<MethodEntry> = Vec::new();
+        let is_calibration = registry.is_calibration(&config.generator)?;
+        let (mut methods, mut all_options, mut timeouts) = (Vec::<MethodEntry>::new(), Vec::new(), Vec::new());
         for entry in &config.methods {
             let mut options = entry.clone();
             let (name, method) = (options.shift_remove("name"), options.shift_remove("method"));
@@ -62,15 +64,31 @@ impl Study {
                 methods.iter().all(|other| other.name != name),
                 "two methods are named `{name}`; give each its own `name`"
             );
-            let options =
-                design.resolve_options(&method, &options).with_context(|| format!("method `{name}`"))?.changed;
-            methods.push(MethodEntry { name, method: Some(method), options });
+            let resolve = |options: &Settings| registry.options(&config.generator, &method, options);
+            // A method with an option of that name keeps it.
+            let is_own = resolve(&Settings::new()).is_ok_and(|defaults| defaults.all.contains_key(TIMEOUT));
+            let timeout = if is_own { None } else { options.shift_remove(TIMEOUT) };
+            require!(
+                timeout.as_ref().is_none_or(|value| value
+                    .as_f64()
+                    .is_some_and(|seconds| seconds > 0.0 && seconds <= LONGEST_TIMEOUT)),
+                "the `timeout` of the method `{name}` must be a number of seconds, above 0 and at most {LONGEST_TIMEOUT}"
+            );
+            timeouts.push(timeout.and_then(|value| value.as_f64()));
+            let options = resolve(&options).with_context(|| format!("method `{name}`"))?;
+            all_options.push(options.all);
+            methods.push(MethodEntry { name, method: Some(method), options: options.changed });
         }
-        if let Some(axis) = config.axes().iter().find(|axis| is_reserved(axis)) {
-            bad_input!("the setting `{axis}` cannot be a grid axis, because the results have a column of that name");
-        }
+        let with_methods = |given: &Settings| {
+            let mut prepared = registry.prepare(&config.generator, given)?;
+            for MethodEntry { name, method, options } in &methods {
+                let method = method.as_deref().unwrap_or_default();
+                prepared.add_method(registry, method, options).with_context(|| format!("method `{name}`"))?;
+            }
+            anyhow::Ok(prepared)
+        };
         let prepare = |(index, given): (usize, &Settings)| {
-            let prepared = design.prepare(given, &methods).with_context(|| format!("scenario {}", index + 1))?;
+            let prepared = with_methods(given).with_context(|| format!("scenario {}", index + 1))?;
             let identity = serde_json::to_vec(&(&config.generator, config.seed, &prepared.settings.changed))?;
             let places = |names: &Vec<String>| {
                 names.iter().map(|name| prepared.parameters.iter().position(|own| own == name)).collect()
@@ -84,7 +102,7 @@ impl Study {
         let scenarios: Vec<Scenario> = config.scenarios().iter().enumerate().map(prepare).collect::<Result<_>>()?;
         // Blocks of a grid may overlap. A scenario keeps its first place.
         let scenarios = scenarios.into_iter().unique_by(|scenario| scenario.key).collect();
-        Ok(Self { is_calibration: design.is_calibration(), config, methods, scenarios })
+        Ok(Self { is_calibration, config, methods, options: all_options, timeouts, scenarios })
     }
 
     /// The number of scenarios.
@@ -116,19 +134,12 @@ impl Study {
     pub fn replicate(&self, scenario: usize, replicate: u32) -> Replicate<'_> {
         let scenario = &self.scenarios[scenario];
         let mut rng = Random::seed_from_u64(stream_seed(scenario.key, replicate, ""));
-        let generated = contained(|| {
-            let (data, truth) = scenario.prepared.simulator.generate(&mut rng);
-            ensure!(
-                truth.len() == scenario.prepared.parameters.len(),
-                "it must give one true value for each parameter"
-            );
-            Ok((data, truth))
-        });
+        let generated = scenario.prepared.generate(&mut rng);
         Replicate {
             study: self,
             scenario,
             replicate,
-            generated: generated.map_err(|error| format!("the generator failed, {error}")),
+            generated: generated.map_err(|error| format!("the generator failed, {error:#}")),
         }
     }
 }
@@ -154,7 +165,7 @@ impl Replicate<'_> {
 
     /// The data as a table.
     pub fn table(&self) -> Result<Frame> {
-        Ok(self.scenario.prepared.simulator.table(&*self.generated()?.0))
+        Ok(self.scenario.prepared.table(&*self.generated()?.0))
     }
 
     /// Each parameter with its true value.
@@ -169,17 +180,31 @@ impl Replicate<'_> {
 
     /// Applies a method.
     pub fn fit(&self, method: usize, wants_tables: bool) -> (Outcome, Fit) {
+        self.fit_until(method, wants_tables, None)
+    }
+
+    /// The true values of a method's parameters, or NaNs.
+    pub(crate) fn truth_for(&self, method: usize) -> impl ExactSizeIterator<Item = f64> {
+        let truth = |index: &Option<usize>| Some(self.generated.as_ref().ok()?.1[(*index)?]);
+        self.scenario.truth_indices[method].iter().map(move |index| truth(index).unwrap_or(f64::NAN))
+    }
+
+    pub(crate) fn fit_until(
+        &self,
+        method: usize,
+        wants_tables: bool,
+        stop: Option<&'static AtomicBool>,
+    ) -> (Outcome, Fit) {
         let context = Context {
             seed: stream_seed(self.scenario.key, self.replicate, &self.study.methods[method].name),
             level: self.study.config.level,
             threads: 1,
             wants_tables,
             wants_draws: self.study.is_calibration,
+            stop,
         };
-        let truth = |index: &Option<usize>| Some(self.generated.as_ref().ok()?.1[(*index)?]);
-        let truth = self.scenario.truth_indices[method].iter().map(|index| truth(index).unwrap_or(f64::NAN));
         let (outcome, fit) =
-            Outcome::of(truth, || self.scenario.prepared.simulator.fit(method, &*self.generated()?.0, &context));
+            Outcome::of(self.truth_for(method), || self.scenario.prepared.fit(method, &*self.generated()?.0, &context));
         (if self.generated.is_ok() { outcome } else { Outcome { status: Status::NoData, ..outcome } }, fit)
     }
 }

@@ -2,26 +2,46 @@
 //!
 //! One scenario is read at a time and streamed, so memory does not grow with the study.
 
-use std::collections::BTreeMap;
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    path::Path,
+};
 
 use anyhow::Result;
 use itertools::Itertools;
+use simnuts_analysis::estimates::EstimateRows;
 use simnuts_store::{Column, Frame, Labels, ParquetWriter, lock_folder, write_parquet_in_batches};
 
 use crate::{
-    EstimateRows, Folder, Measure, Outcome, Status,
+    Folder, Measure, Outcome, Status,
     config::MAX_REPLICATES,
     folder::{CONTENTS, ESTIMATES},
-    measures::{Tally, Value},
-    outcome::Row,
+    manifest::Manifest,
+    measures::{Criterion, Tally, Value},
 };
 
 const ROWS_PER_GROUP: usize = 1 << 18;
-pub(crate) const EVERY_REPLICATE: std::ops::Range<u32> = 1..MAX_REPLICATES + 1;
+pub(crate) const EVERY_REPLICATE: Range<u32> = 1..MAX_REPLICATES + 1;
 const SUBSETS: [&str; 2] = ["own", "common"];
 
 /// Who is blamed in `outcomes.parquet` for a replicate with no data. No method can have this name.
 const GENERATOR: &str = "<generator>";
+
+/// The note that holds [`Manifest::discards`], as JSON.
+pub(crate) const DISCARDS: &str = "discards";
+
+/// Where the fits of a manifest's plans are.
+pub(crate) trait Fits {
+    /// Visits the replicates in `range` that any of `series` has, with the outcome of each.
+    fn each_replicate(
+        &self,
+        series: &[u64],
+        range: Range<u32>,
+        visit: impl FnMut(u32, &[Option<Outcome>]) -> Result<()>,
+    ) -> Result<()>;
+}
 
 fn without_data(outcomes: &[Option<Outcome>]) -> Option<&Outcome> {
     outcomes.iter().flatten().find(|outcome| outcome.status == Status::NoData)
@@ -35,8 +55,21 @@ impl Tallies {
         Self(parameter_counts.map(|count| vec![Default::default(); count]).collect())
     }
 
+    /// Counts one replicate.
+    pub fn add(&mut self, outcomes: &[Option<Outcome>], criterion: Criterion) {
+        self.visit(outcomes, |tally, outcome, row, converged| {
+            tally.add(&outcome.rows[row], converged, criterion);
+            outcome.extras.iter().filter(|_| converged).for_each(|(name, values)| tally.add_extra(name, values[row]));
+        });
+    }
+
+    /// The second pass over one replicate.
+    pub fn revisit(&mut self, outcomes: &[Option<Outcome>]) {
+        self.visit(outcomes, |tally, outcome, row, converged| tally.revisit(&outcome.rows[row], converged));
+    }
+
     /// Shows each row of one replicate to the tallies that it belongs in.
-    pub fn visit(&mut self, outcomes: &[Option<Outcome>], mut visit: impl FnMut(&mut Tally, &Row, bool)) {
+    fn visit(&mut self, outcomes: &[Option<Outcome>], mut visit: impl FnMut(&mut Tally, &Outcome, usize, bool)) {
         if without_data(outcomes).is_some() {
             return;
         }
@@ -44,10 +77,10 @@ impl Tallies {
         let all_converged = outcomes.iter().flatten().all(|outcome| outcome.status == Status::Ok);
         for (tallies, outcome) in self.0.iter_mut().zip(outcomes) {
             let Some(outcome) = outcome else { continue };
-            for ([own, common], row) in tallies.iter_mut().zip(&outcome.rows) {
-                visit(own, row, outcome.status == Status::Ok);
+            for ([own, common], row) in tallies.iter_mut().zip(0..outcome.rows.len()) {
+                visit(own, outcome, row, outcome.status == Status::Ok);
                 if is_complete {
-                    visit(common, row, all_converged);
+                    visit(common, outcome, row, all_converged);
                 }
             }
         }
@@ -78,7 +111,7 @@ impl Endings {
     }
 
     fn count(&mut self, scenario: usize, method: &str, outcome: &Outcome) {
-        let ending = (scenario, method.into(), outcome.status, outcome.reason(), outcome.algorithm.clone());
+        let ending = (scenario, method.into(), outcome.status, outcome.reason.clone(), outcome.algorithm.clone());
         let (fits, seconds) = self.0.entry(ending).or_default();
         (*fits, *seconds) = (*fits + 1, *seconds + outcome.seconds);
     }
@@ -116,18 +149,18 @@ impl SummaryRows {
     }
 }
 
-struct Gatherer<'a, 'e, 's> {
-    folder: &'a Folder,
+struct Gatherer<'a, 'e, 's, F> {
+    manifest: &'a Manifest,
+    fits: &'a F,
     scenarios: Frame,
     estimates: (EstimateRows, &'a mut ParquetWriter<'e>),
     summary: (SummaryRows, &'a mut ParquetWriter<'s>),
     endings: Endings,
 }
 
-impl Gatherer<'_, '_, '_> {
+impl<F: Fits> Gatherer<'_, '_, '_, F> {
     fn write_estimates(&mut self) -> Result<()> {
-        let rows = std::mem::take(&mut self.estimates.0);
-        self.estimates.1.write(&rows.finish(&self.scenarios, self.folder.manifest.is_calibration))
+        self.estimates.1.write(&self.estimates.0.finish(&self.scenarios, self.manifest.is_calibration))
     }
 
     fn write_summary(&mut self) -> Result<()> {
@@ -135,18 +168,19 @@ impl Gatherer<'_, '_, '_> {
     }
 
     fn gather(&mut self, scenario: usize) -> Result<()> {
-        let (folder, manifest) = (self.folder, &self.folder.manifest);
-        let test = (manifest.config.test, manifest.config.margin);
+        let (fits, manifest) = (self.fits, self.manifest);
+        let test = Criterion::of(&manifest.config);
         let plans = &manifest.scenarios[scenario].plans;
         let series = plans.values().map(|plan| plan.series).collect_vec();
         let parameters = plans.values().map(|plan| &manifest.parameter_lists[plan.parameters]).collect_vec();
         let mut tallies = Tallies::new(parameters.iter().map(|names| names.len()));
         let orders = |rows: &mut EstimateRows| parameters.iter().map(|names| rows.order(names)).collect_vec();
-        let mut order = orders(&mut self.estimates.0);
-        folder.each_replicate(&series, EVERY_REPLICATE, |replicate, outcomes| {
-            tallies.visit(outcomes, |tally, row, converged| tally.add(row, converged, test));
-            for ((method, order), outcome) in plans.keys().zip(&order).zip(outcomes) {
+        let (mut order, mut have_fits) = (orders(&mut self.estimates.0), vec![false; series.len()]);
+        fits.each_replicate(&series, EVERY_REPLICATE, |replicate, outcomes| {
+            tallies.add(outcomes, test);
+            for (((method, order), outcome), has_fits) in plans.keys().zip(&order).zip(outcomes).zip(&mut have_fits) {
                 let Some(outcome) = outcome else { continue };
+                *has_fits = true;
                 self.estimates.0.push(scenario, replicate, method, order, outcome);
             }
             self.endings.add(scenario, plans.keys(), outcomes);
@@ -156,22 +190,25 @@ impl Gatherer<'_, '_, '_> {
             }
             Ok(())
         })?;
-        folder.each_replicate(&series, EVERY_REPLICATE, |_, outcomes| {
-            tallies.visit(outcomes, Tally::revisit);
+        fits.each_replicate(&series, EVERY_REPLICATE, |_, outcomes| {
+            tallies.revisit(outcomes);
             Ok(())
         })?;
 
         let rows = &mut self.summary.0;
-        for (((method, plan), names), tallies) in plans.iter().zip(parameters).zip(&tallies.0) {
-            if folder.index.done(plan.series).count() == 0 {
-                continue;
-            }
+        for (((method, names), tallies), _) in
+            plans.keys().zip(parameters).zip(&tallies.0).zip(have_fits).filter(|own| own.1)
+        {
             for (parameter, tallies) in names.iter().zip(tallies).sorted_by_key(|&(name, _)| name) {
-                for ((subset, tally), &(measure, name)) in
-                    SUBSETS.into_iter().zip(tallies).cartesian_product(Measure::ALL)
-                {
-                    let Some(value) = tally.measure(measure, test) else { continue };
-                    let labels = [method, parameter, subset, name];
+                let measured = SUBSETS.into_iter().zip(tallies).flat_map(|(subset, tally)| {
+                    let usual = Measure::ALL
+                        .iter()
+                        .filter_map(|&(measure, name)| Some((Cow::from(name), tally.measure(measure, test)?)));
+                    let extras = tally.extras().map(|(name, value)| (extra_measure(name).into(), value));
+                    usual.chain(extras).map(move |(name, value)| (subset, name, value))
+                });
+                for (subset, name, value) in measured {
+                    let labels = [method, parameter, subset, &name];
                     rows.labels.iter_mut().zip(labels).for_each(|(column, label)| column.repeat(Some(label), 1));
                     rows.scenario.push(scenario);
                     rows.truth.push(tallies[0].truth());
@@ -186,6 +223,47 @@ impl Gatherer<'_, '_, '_> {
     }
 }
 
+fn extra_measure(name: &str) -> String {
+    format!("mean_{name}")
+}
+
+/// Writes the three tables into `folder`. `extras` names every extra number, and `contents` what they are made from.
+pub(crate) fn write_tables(
+    folder: &Path,
+    manifest: &Manifest,
+    fits: &impl Fits,
+    extras: BTreeSet<String>,
+    contents: &str,
+) -> Result<()> {
+    let config = &manifest.config;
+    let scenarios = manifest
+        .scenario_table()
+        .noting("kind", if manifest.is_calibration { "calibration" } else { "study" })
+        .noting("generator", &config.generator)
+        .noting(CONTENTS, contents)
+        .noting(DISCARDS, serde_json::to_string(&manifest.discards)?)
+        .noting("seed", config.seed)
+        .noting("level", config.level)
+        .noting("test", config.test.name())
+        .noting("margin", config.margin)
+        .noting("methods", manifest.methods.iter().map(|method| &method.name).join("\n"))
+        .noting("extra_measures", extras.iter().map(|name| extra_measure(name)).join("\n"))
+        .noting("focus", manifest.focus.iter().join("\n"));
+    let mut endings = Endings::default();
+    write_parquet_in_batches(&folder.join("summary.parquet"), |summary| {
+        write_parquet_in_batches(&folder.join(ESTIMATES), |estimates| {
+            let (estimates, summary) = ((EstimateRows::new(extras), estimates), (SummaryRows::default(), summary));
+            let mut gatherer = Gatherer { manifest, fits, scenarios, estimates, summary, endings: Endings::default() };
+            (0..manifest.scenarios.len()).try_for_each(|scenario| gatherer.gather(scenario))?;
+            gatherer.write_estimates()?;
+            gatherer.write_summary()?;
+            endings = gatherer.endings;
+            Ok(())
+        })
+    })?;
+    endings.table().noting(CONTENTS, contents).write_parquet(&folder.join("outcomes.parquet"))
+}
+
 impl Folder {
     /// Writes the three tables from whatever is finished.
     pub fn summarize(&mut self) -> Result<()> {
@@ -193,32 +271,7 @@ impl Folder {
         let _lock = lock_folder(&self.path)?;
         // Other processes may have added to the folder since it was opened.
         *self = Self::open(&self.path)?;
-        let contents = self.contents();
-        let (manifest, config) = (&self.manifest, &self.manifest.config);
-        let scenarios = manifest
-            .scenario_table()
-            .noting("kind", if manifest.is_calibration { "calibration" } else { "study" })
-            .noting("generator", &config.generator)
-            .noting(CONTENTS, &contents)
-            .noting("seed", config.seed)
-            .noting("level", config.level)
-            .noting("test", config.test.name())
-            .noting("margin", config.margin)
-            .noting("methods", manifest.methods.iter().map(|method| &method.name).join("\n"))
-            .noting("focus", manifest.focus.iter().join("\n"));
-        let mut endings = Endings::default();
-        write_parquet_in_batches(&self.path.join("summary.parquet"), |summary| {
-            write_parquet_in_batches(&self.path.join(ESTIMATES), |estimates| {
-                let (estimates, summary) = ((EstimateRows::default(), estimates), (SummaryRows::default(), summary));
-                let mut gatherer =
-                    Gatherer { folder: self, scenarios, estimates, summary, endings: Endings::default() };
-                (0..manifest.scenarios.len()).try_for_each(|scenario| gatherer.gather(scenario))?;
-                gatherer.write_estimates()?;
-                gatherer.write_summary()?;
-                endings = gatherer.endings;
-                Ok(())
-            })
-        })?;
-        endings.table().noting(CONTENTS, contents).write_parquet(&self.path.join("outcomes.parquet"))
+        let extras = self.manifest.plans().flat_map(|(_, _, plan)| self.index.extras(plan.series)).cloned().collect();
+        write_tables(&self.path, &self.manifest, self, extras, &self.contents())
     }
 }

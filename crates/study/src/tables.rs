@@ -1,49 +1,21 @@
-//! The layout of `estimates.parquet`, and the columns that describe scenarios.
+//! The columns that describe scenarios, and the way back from `estimates.parquet` to fits.
 
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use serde_json::Value;
+use simnuts_analysis::{
+    Row,
+    estimates::{FIXED_COLUMNS, Layout, NUMBER_COLUMNS, SUMMARY_COLUMNS},
+    options::describe,
+};
 use simnuts_store::{Column, Frame, Labels};
 
-use crate::{Estimate, Outcome, Status, config::Settings, outcome::Row};
+use crate::{Estimate, Outcome, Status, config::Settings, format1};
 
-pub(crate) const NUMBER_COLUMNS: [&str; 7] =
-    ["estimate", "std_error", "conf_low", "conf_high", "rhat", "ess_bulk", "ess_tail"];
-
-/// Names that a grid axis cannot have.
-const RESERVED_COLUMNS: [&str; 23] = [
-    "scenario",
-    "replicate",
-    "method",
-    "parameter",
-    "truth",
-    "estimate",
-    "std_error",
-    "conf_low",
-    "conf_high",
-    "status",
-    "message",
-    "rhat",
-    "ess_bulk",
-    "ess_tail",
-    "seconds",
-    "algorithm",
-    "lost",
-    "rank",
-    "subset",
-    "measure",
-    "value",
-    "mcse",
-    "n",
-];
-
-pub(crate) fn is_reserved(name: &str) -> bool {
-    RESERVED_COLUMNS.contains(&name)
-}
-
-/// A row for each scenario: its number and its value on each axis.
+/// A row for each scenario: its number and its value on each axis. An axis named as a column of the results, such as
+/// `n`, becomes `setting_n`.
 pub(crate) fn scenarios(axes: &[String], settings: &[&Settings]) -> Frame {
     let mut frame = Frame::default().with("scenario", Column::counts(1..=settings.len()));
     for axis in axes {
@@ -57,103 +29,16 @@ pub(crate) fn scenarios(axes: &[String], settings: &[&Settings]) -> Frame {
         } else {
             Column::texts(values.iter().map(|value| describe(value)))
         };
-        frame.columns.insert(axis.clone(), column);
+        let mut name = axis.clone();
+        while FIXED_COLUMNS.contains(&&*name)
+            || SUMMARY_COLUMNS.contains(&&*name)
+            || name != *axis && axes.contains(&name)
+        {
+            name.insert_str(0, "setting_");
+        }
+        frame.columns.insert(name, column);
     }
     frame
-}
-
-/// A setting as a person would write it.
-pub(crate) fn describe(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
-        Value::Array(values) => format!("[{}]", values.iter().map(describe).join(", ")),
-        Value::Object(table) => {
-            format!("{{{}}}", table.iter().map(|(key, value)| format!("{key} = {}", describe(value))).join(", "))
-        }
-        other => other.to_string(),
-    }
-}
-
-/// Collects rows of `estimates.parquet`.
-#[derive(Default)]
-pub struct EstimateRows {
-    scenario: Vec<usize>,
-    replicate: Vec<Option<i32>>,
-    method: Labels,
-    parameter: Labels,
-    truth: Vec<f64>,
-    numbers: [Vec<f64>; 7],
-    status: Labels,
-    message: Labels,
-    algorithm: Labels,
-    seconds: Vec<f64>,
-    lost: Vec<Option<i32>>,
-    rank: Vec<Option<i32>>,
-}
-
-/// A method's parameters in sorted order, each with its place in an [`Outcome`] and its label's code.
-pub(crate) type Order = Vec<(usize, i32)>;
-
-impl EstimateRows {
-    pub(crate) fn order(&mut self, parameters: &[String]) -> Order {
-        let sorted = parameters.iter().enumerate().sorted_by_key(|&(_, name)| name);
-        sorted.map(|(index, name)| (index, self.parameter.code(name))).collect()
-    }
-
-    pub(crate) fn push(&mut self, scenario: usize, replicate: u32, method: &str, order: &Order, outcome: &Outcome) {
-        let count = order.len();
-        self.scenario.extend(std::iter::repeat_n(scenario, count));
-        self.replicate.extend(std::iter::repeat_n(Some(replicate as i32), count));
-        self.seconds.extend(std::iter::repeat_n(outcome.seconds, count));
-        self.method.repeat(Some(method), count);
-        self.status.repeat(Some(outcome.status.name()), count);
-        self.message.repeat(Some(&*outcome.message).filter(|text| !text.is_empty()), count);
-        self.algorithm.repeat(Some(&*outcome.algorithm).filter(|text| !text.is_empty()), count);
-        for &(index, code) in order {
-            let (row, e) = (&outcome.rows[index], &outcome.rows[index].estimate);
-            self.parameter.push_code(code);
-            self.truth.push(row.truth);
-            self.numbers.iter_mut().zip(e.numbers()).for_each(|(column, number)| column.push(number));
-            self.lost.push(e.lost.map(|lost| lost as i32));
-            self.rank.push(row.rank.map(i32::from));
-        }
-    }
-
-    pub(crate) fn rows(&self) -> usize {
-        self.scenario.len()
-    }
-
-    /// The table of one data set, from each method's name, parameters and outcome.
-    pub fn single<'a>(fits: impl IntoIterator<Item = (&'a str, &'a [String], &'a Outcome)>) -> Frame {
-        let mut rows = Self::default();
-        for (method, parameters, outcome) in fits.into_iter().sorted_by_key(|fit| fit.0) {
-            let order = rows.order(parameters);
-            rows.push(0, 1, method, &order, outcome);
-        }
-        let mut frame = rows.finish(&Frame::default(), false);
-        frame.columns.shift_remove("replicate");
-        frame
-    }
-
-    pub(crate) fn finish(self, scenarios: &Frame, with_ranks: bool) -> Frame {
-        let mut frame = scenarios.take(self.scenario.into_iter());
-        frame.columns.shift_insert(frame.columns.len().min(1), "replicate".into(), Column::Int(self.replicate));
-        let mut numbers = NUMBER_COLUMNS.map(String::from).into_iter().zip(self.numbers.map(Column::Float));
-        frame = frame
-            .with("method", Column::Text(self.method))
-            .with("parameter", Column::Text(self.parameter))
-            .with("truth", Column::Float(self.truth));
-        frame.columns.extend(numbers.by_ref().take(4));
-        frame = frame.with("status", Column::Text(self.status)).with("message", Column::Text(self.message));
-        frame.columns.extend(numbers);
-        frame = frame
-            .with("seconds", Column::Float(self.seconds))
-            .with("algorithm", Column::Text(self.algorithm))
-            .with("lost", Column::Int(self.lost));
-        if with_ranks { frame.with("rank", Column::Int(self.rank)) } else { frame }
-    }
 }
 
 /// A scenario's place, a replicate and a method.
@@ -162,15 +47,16 @@ type FitKey<'a> = (usize, u32, &'a str);
 /// Reads fits back from rows of `estimates.parquet`.
 pub(crate) struct TableRows<'a> {
     frame: &'a Frame,
+    layout: &'a Layout,
     scenario: &'a Column,
     replicate: &'a Column,
     method: &'a Labels,
 }
 
 impl<'a> TableRows<'a> {
-    pub fn new(frame: &'a Frame) -> Result<Self> {
+    pub fn new(frame: &'a Frame, layout: &'a Layout) -> Result<Self> {
         let Column::Text(method) = frame.column("method")? else { bail!("the column `method` is not text") };
-        Ok(Self { frame, scenario: frame.column("scenario")?, replicate: frame.column("replicate")?, method })
+        Ok(Self { frame, layout, scenario: frame.column("scenario")?, replicate: frame.column("replicate")?, method })
     }
 
     /// Each fit and its rows.
@@ -187,15 +73,21 @@ impl<'a> TableRows<'a> {
     }
 
     pub fn outcome(&self, rows: Range<usize>, parameters: &[String]) -> Result<Outcome> {
-        let number =
-            |name: &str, row: usize| self.frame.columns.get(name).map_or(f64::NAN, |column| column.number(row));
-        let text = |name: &str| anyhow::Ok(self.frame.column(name)?.text(rows.start).into_owned());
+        let column = |name: &str| match self.layout.named.get(name) {
+            Some(own) => self.frame.columns.get(own),
+            None => self.frame.columns.get(name).filter(|_| FIXED_COLUMNS.contains(&name)),
+        };
+        let number = |name: &str, row: usize| column(name).map_or(f64::NAN, |column| column.number(row));
+        let text = |name: &str| column(name).map(|column| column.text(rows.start).into_owned());
+        let message = text("message").unwrap_or_default();
         let mut outcome = Outcome {
-            status: Status::from_name(&text("status")?).context("a `status` is not known")?,
-            message: text("message")?,
-            algorithm: text("algorithm")?,
+            status: text("status").and_then(|name| Status::from_name(&name)).context("a `status` is not known")?,
+            reason: text("reason").unwrap_or_else(|| format1::reason(&message)),
+            message,
+            algorithm: text("algorithm").unwrap_or_default(),
+            attempts: text("attempts").unwrap_or_default(),
             seconds: number("seconds", rows.start),
-            rows: vec![Row::blank(f64::NAN); parameters.len()],
+            ..Outcome::blank(parameters.iter().map(|_| f64::NAN))
         };
         let names = self.frame.column("parameter")?;
         for row in rows {
@@ -208,18 +100,10 @@ impl<'a> TableRows<'a> {
                 estimate: Estimate { lost: count("lost").map(|lost| lost as u32), ..estimate },
                 rank: count("rank").map(|rank| rank as u8),
             };
+            for (name, column) in &self.layout.extras {
+                outcome.set_extra(name, place, self.frame.column(column)?.number(row));
+            }
         }
         Ok(outcome)
-    }
-}
-
-impl Estimate {
-    /// From the values of [`NUMBER_COLUMNS`].
-    pub(crate) fn from_numbers([estimate, std_error, conf_low, conf_high, rhat, ess_bulk, ess_tail]: [f64; 7]) -> Self {
-        Self { estimate, std_error, conf_low, conf_high, rhat, ess_bulk, ess_tail, lost: None }
-    }
-
-    pub(crate) fn numbers(&self) -> [f64; 7] {
-        [self.estimate, self.std_error, self.conf_low, self.conf_high, self.rhat, self.ess_bulk, self.ess_tail]
     }
 }

@@ -8,11 +8,11 @@ use itertools::Itertools;
 use nalgebra::DMatrix;
 use rand::SeedableRng;
 use rayon::prelude::*;
+use simnuts_analysis::Estimate;
 use simnuts_lanes::normal_cdf;
 use simnuts_models::fanova::FanovaPosterior;
 use simnuts_sampler::{Random, WeightedDraw};
 use simnuts_store::{Column, Frame};
-use simnuts_study::Estimate;
 
 use crate::bayes::estimate_columns;
 

@@ -1,10 +1,13 @@
 //! The functional ANOVA: finds the modes of its five scales, and samples across them.
 
 mod bands;
+pub(crate) mod figures;
+mod model;
 
 use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Context, Design, Fit, Generator, Method, Registry};
 use simnuts_models::{
     fanova::{self, Curves, CurvesCalibration, CurvesTrial, FanovaPosterior, FanovaPriors, SCALES},
     prior::{PriorTexts, Priors},
@@ -14,9 +17,8 @@ use simnuts_sampler::{
     optimize::{Mode, find_modes, find_more_modes},
 };
 use simnuts_store::require;
-use simnuts_study::{Context, Design, Fit, Generator, Method, Registry};
 
-use crate::bayes::{NOTICEABLE_MASS, Sampling, fit_from, predictive_table, side_stream};
+use crate::bayes::{NOTICEABLE_MASS, Sampling, fit_from, predictive_table, problem_from, side_stream};
 
 /// Each of the three sds of the Gaussian terms can have one mode where its term is absent and
 /// another where it is present. The search therefore looks along each of them.
@@ -77,12 +79,13 @@ pub fn fit(data: &Curves, priors: &FanovaPriors, ess: usize, outcome: &str, cont
     if context.wants_tables {
         let ImportanceSample { draws, masses, ess, pareto_k, problem } =
             mixture.importance_sample(&posterior, NOTICEABLE_MASS, &mut rng)?;
-        fit.problem = fit.problem.or(problem.map(|problem| problem.to_string()));
+        fit.problem = fit.problem.or(problem.as_ref().map(problem_from));
         fit.remarks.push(format!(
             "The curves come from {} weighted draws, with an ESS of {ess:.0} and a Pareto k of {pareto_k:.2}.",
             draws.len()
         ));
         fit.remarks.extend(describe_modes(&modes, &masses));
+        fit.priors = priors.describe(posterior.outcome_sd());
         let conditionals = bands::conditionals(&posterior, &draws, data.times.len(), &mut rng);
         let table = |mode| bands::table(&conditionals, mode, &data.times, context.level).noting("outcome", outcome);
         fit.tables.push(("curves", table(None)));
@@ -96,6 +99,7 @@ pub fn fit(data: &Curves, priors: &FanovaPriors, ess: usize, outcome: &str, cont
                 )?,
             ));
         }
+        fit.figures.extend(fit.tables.iter().filter_map(|(stem, table)| figures::of_table(stem, table)));
         let replicate = |x: &[f64], _: &[f64]| {
             let terms = posterior.curves(x, 1, &mut rng).expect("the density is finite at a draw");
             fanova::replicate(data, FanovaPosterior::scales(x), terms.row(1).transpose().as_slice(), &mut rng)
@@ -130,8 +134,9 @@ impl Method<CurvesTrial> for Options {
     }
 
     fn fit(&self, data: &Curves, context: &Context) -> Result<Fit> {
-        let mut all = fit(data, &self.priors()?, self.ess, "y", context)?;
-        Ok(Fit { estimates: all.estimates.pop().into_iter().collect(), ..all })
+        let all = fit(data, &self.priors()?, self.ess, "y", context)?;
+        let mean_effect = all.estimates.len() - 1;
+        Ok(all.select(&[mean_effect]))
     }
 }
 
@@ -151,6 +156,7 @@ impl Method<CurvesCalibration> for Options {
 
 pub(crate) fn register(registry: Registry) -> Registry {
     registry
+        .with_model("fanova", model::manual(), model::FanovaModel::new)
         .with("trial-curves", Design::<CurvesTrial>::default().method("fanova", |options: Options| options))
         .with("fanova-calibration", Design::<CurvesCalibration>::default().method("fanova", |options: Options| options))
 }

@@ -1,9 +1,9 @@
 //! The tables of participants' estimates and of their fitted curves.
 
 use itertools::Itertools;
+use simnuts_analysis::{Estimate, Figure, Fit};
 use simnuts_models::feno::{FenoData, NO_PARAMETERS, participant::expected_feno};
 use simnuts_store::{Column, Frame};
-use simnuts_study::Estimate;
 
 use crate::bayes::estimate_columns;
 
@@ -17,12 +17,25 @@ pub(super) fn from_theta([ca, log_caw, log_daw]: [f64; 3]) -> Own {
     [ca, log_caw, log_daw, log_caw + log_daw].map(Estimate::point)
 }
 
-pub(super) fn tables(data: &FenoData, estimates: &[Own]) -> [(&'static str, Frame); 2] {
+/// The figure of the table `fitted`.
+pub(crate) fn figure() -> Figure {
+    Figure::Fitted {
+        caption: "Participants from low to high FeNO, with the curve at each method's estimates. A curve is absent where the method lost the participant.".into(),
+        table: "fitted".into(),
+        by: "id".into(),
+        unit: "Participant".into(),
+        x: "flow".into(),
+        labels: ["Flow (mL/s)".into(), "FeNO (ppb)".into()],
+    }
+}
+
+pub(super) fn add_tables(fit: &mut Fit, data: &FenoData, estimates: &[Own]) {
     let participants = Frame::default()
         .with("id", Column::texts(data.ids.iter().flat_map(|id| [id; 4])))
         .with("parameter", Column::texts(data.ids.iter().flat_map(|_| NO_PARAMETERS)))
         .beside(estimate_columns(estimates.as_flattened()));
-    [("participants", participants), ("fitted", fitted(data, estimates))]
+    fit.tables.extend([("participants", participants), ("fitted", fitted(data, estimates))]);
+    fit.figures.push(figure());
 }
 
 /// The data and the curve of a few participants, spread from low to high FeNO.

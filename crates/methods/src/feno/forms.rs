@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::Problem;
 use simnuts_models::feno::hierarchical::{Model, Posterior, Rule};
 use simnuts_sampler::{
     History, LogDensity, Random, Run, Sampler, Settings, Whitening,
     optimize::{Limits, climb, measure_curvature},
 };
+use simnuts_store::option;
 
 use super::approximation::{MeasuredError, Reference};
 
@@ -51,12 +53,13 @@ impl Sampled {
     }
 
     /// Why it is not accurate, if it is not.
-    pub fn inaccuracy(&self) -> Option<String> {
+    pub fn inaccuracy(&self) -> Option<Problem> {
         (self.error > MAX_ERROR && !self.run.is_futile()).then(|| {
-            format!(
-                "the marginal form is not accurate: its error may be {:.2} posterior sds; use the joint form",
-                self.error
+            Problem::new(
+                "the marginal form is not accurate",
+                format!("its error may be {:.2} posterior sds", self.error),
             )
+            .advising(format!("Leave out {}.", option("form")))
         })
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Context, Estimate, Fit, Generator, Method};
 use simnuts_models::{
     design::Design,
     feno::{
@@ -14,7 +15,6 @@ use simnuts_models::{
 };
 use simnuts_sampler::{History, MIN_ESS, Run};
 use simnuts_store::require;
-use simnuts_study::{Context, Estimate, Fit, Generator, Method};
 
 use super::{
     FenoMethod, Form, fitted,
@@ -36,7 +36,7 @@ pub struct HbOptions {
 }
 
 impl HbOptions {
-    fn priors(&self) -> Result<FenoPriors> {
+    pub(super) fn priors(&self) -> Result<FenoPriors> {
         self.sampling.check()?;
         FenoPriors::parse(&self.prior.0)
     }
@@ -61,10 +61,12 @@ impl HbOptions {
                 ..Estimate::point(own.mean)
             };
             let participants = posterior.participants(&population_draws(&run, model.data, 32), context.level);
-            fit.tables.extend(fitted::tables(
+            fit.priors = model.priors.describe();
+            fitted::add_tables(
+                &mut fit,
                 model.data,
                 &participants.into_iter().map(|own| own.map(estimate)).collect_vec(),
-            ));
+            );
         }
         Ok((fit, run, posterior))
     }

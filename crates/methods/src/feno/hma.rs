@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Context, Fit, Problem};
 use simnuts_models::feno::{FenoData, Manoeuvre, coefficient_names, distinct};
-use simnuts_store::require;
-use simnuts_study::{Context, Fit};
+use simnuts_store::{option, require};
 
 use super::{FenoMethod, fitted, two_stage::second_stage};
 
@@ -73,14 +73,17 @@ impl FenoMethod for HmaOptions {
         let flows = match (self.flows, &targets[..]) {
             (Some(flows), _) if tolerance == TOLERANCE || has_all(flows, tolerance) => flows,
             (Some(flows), _) => {
-                bail!("the data lack HMA's flows: it was given {}, and they have {}", flows.iter().join(", "), listed())
+                bail!(Problem::new(
+                    "the data lack HMA's flows",
+                    format!("it was given {}, and they have {}", flows.iter().join(", "), listed())
+                ))
             }
             _ if has_all(PAPER_FLOWS, tolerance / 4.0) => PAPER_FLOWS,
             (_, &[low, medium, high]) => [low, medium, high],
-            _ => bail!(
-                "HMA's three flows are not clear from the data: choose from {} with --hma-flows, or `flows` in a study",
-                listed()
-            ),
+            _ => bail!(Problem::new(
+                "HMA's three flows are not clear from the data",
+                format!("choose from {} with {}, or `flows` in a study", listed(), option("hma_flows"))
+            )),
         };
         let own = |manoeuvres: &Vec<Manoeuvre>| {
             let mean_feno = flows.map(|flow| {

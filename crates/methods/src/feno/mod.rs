@@ -1,22 +1,25 @@
 //! The methods for FeNO data.
 
 mod approximation;
-mod fitted;
+pub(crate) mod fitted;
 mod forms;
 mod hb;
 mod hma;
+mod model;
 mod nlme;
 mod nls;
 mod screening;
 mod two_stage;
+
+use std::sync::Arc;
 
 use anyhow::Result;
 pub use forms::{Form, with_forms};
 pub use hb::HbOptions;
 pub use hma::HmaOptions;
 pub use screening::screen;
+use simnuts_analysis::{Context, Design, Fit, Method, NoOptions, Registry};
 use simnuts_models::feno::{FenoCalibration, FenoData, FenoScenario, Truncation};
-use simnuts_study::{Context, Design, Fit, Method, NoOptions, Registry};
 
 use self::{
     hb::{TwoStageHb, UnifiedHb},
@@ -38,35 +41,16 @@ pub trait FenoMethod: Send + Sync + 'static {
     fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit>;
 }
 
-/// How a method is built from its options.
-#[derive(Clone, Copy)]
-pub enum Recipe {
-    /// It has no options.
-    Plain(fn() -> Box<dyn FenoMethod>),
-    /// It samples the hierarchical model.
-    Bayesian(fn(HbOptions) -> Box<dyn FenoMethod>),
-    /// It needs three flows.
-    Hma(fn(HmaOptions) -> Box<dyn FenoMethod>),
-}
+/// A [`FenoMethod`] as a method of the generator.
+struct OnFeno<M>(M);
 
-/// The methods that apply to any data.
-pub const METHODS: [(&str, Recipe); 9] = [
-    ("u-hb", Recipe::Bayesian(|options| Box::new(UnifiedHb(options, Truncation::Joint)))),
-    ("u-hb-conditional", Recipe::Bayesian(|options| Box::new(UnifiedHb(options, Truncation::Conditional)))),
-    ("u-nlme", Recipe::Plain(|| Box::new(Nlme::Unified))),
-    ("ts-nlme", Recipe::Plain(|| Box::new(Nlme::TwoStage))),
-    ("ts-nls", Recipe::Plain(|| Box::new(Nls::Plain))),
-    ("ts-hma", Recipe::Hma(|options| Box::new(options))),
-    ("ts-hb", Recipe::Bayesian(|options| Box::new(TwoStageHb(options)))),
-    ("ts-nls-constrained", Recipe::Plain(|| Box::new(Nls::Constrained))),
-    ("ts-nls-weighted", Recipe::Plain(|| Box::new(Nls::Weighted))),
-];
-
-struct InStudy(Box<dyn FenoMethod>);
-
-impl Method<FenoScenario> for InStudy {
+impl<M: FenoMethod> Method<FenoScenario> for OnFeno<M> {
     fn parameters(&self, scenario: &FenoScenario) -> Result<Vec<String>> {
         self.0.parameters(&scenario.columns())
+    }
+
+    fn parameters_in(&self, _: &FenoScenario, data: &FenoData) -> Result<Vec<String>> {
+        self.0.parameters_for(data)
     }
 
     fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit> {
@@ -74,16 +58,32 @@ impl Method<FenoScenario> for InStudy {
     }
 }
 
+/// The built-in methods.
+pub fn design() -> Design<FenoScenario> {
+    Design::default()
+        .method("u-hb", |options| OnFeno(UnifiedHb(options, Truncation::Joint)))
+        .method("u-hb-conditional", |options| OnFeno(UnifiedHb(options, Truncation::Conditional)))
+        .method("u-nlme", |NoOptions {}| OnFeno(Nlme::Unified))
+        .method("ts-nlme", |NoOptions {}| OnFeno(Nlme::TwoStage))
+        .method("ts-nls", |NoOptions {}| OnFeno(Nls::Plain))
+        .method("ts-hma", |options: HmaOptions| OnFeno(options))
+        .method("ts-hb", |options| OnFeno(TwoStageHb(options)))
+        .method("ts-nls-constrained", |NoOptions {}| OnFeno(Nls::Constrained))
+        .method("ts-nls-weighted", |NoOptions {}| OnFeno(Nls::Weighted))
+        .method("oracle", |NoOptions {}| OnFeno(two_stage::Oracle))
+}
+
+/// Makes the methods of `design` those of the generator `feno` and of `fit feno`.
+pub fn with_methods(registry: Registry, design: Design<FenoScenario>) -> Registry {
+    let (manual, shared) = (model::manual(&design), Arc::new(design.clone()));
+    registry
+        .with("feno", design)
+        .with_model("feno", manual, move |options| model::FenoModel::new(Arc::clone(&shared), options))
+}
+
 pub(crate) fn register(registry: Registry) -> Registry {
-    let design = METHODS.into_iter().fold(Design::<FenoScenario>::default(), |design, (name, recipe)| match recipe {
-        Recipe::Plain(build) => design.method(name, move |NoOptions {}| InStudy(build())),
-        Recipe::Bayesian(build) => design.method(name, move |options| InStudy(build(options))),
-        Recipe::Hma(build) => design.method(name, move |options| InStudy(build(options))),
-    });
     let calibration = Design::<FenoCalibration>::default()
         .method("u-hb", |options| UnifiedHb(options, Truncation::Joint))
         .method("u-hb-conditional", |options| UnifiedHb(options, Truncation::Conditional));
-    registry
-        .with("feno", design.method("oracle", |NoOptions {}| InStudy(Box::new(two_stage::Oracle))))
-        .with("feno-calibration", calibration)
+    with_methods(registry, design()).with("feno-calibration", calibration)
 }

@@ -6,8 +6,8 @@
 use anyhow::Result;
 use nalgebra::{Matrix3, Vector3};
 use rayon::prelude::*;
+use simnuts_analysis::{Context, Estimate, Fit};
 use simnuts_models::feno::{Cell, FenoData, coefficient_names, curve};
-use simnuts_study::{Context, Estimate, Fit};
 
 use super::{FenoMethod, fitted::Own, two_stage::second_stage};
 

@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 use rayon::prelude::*;
+use simnuts_analysis::Problem;
 use simnuts_models::feno::{
     FenoData, FenoPriors, Manoeuvre, Places, Truncation,
     hierarchical::Model,
@@ -194,10 +195,12 @@ pub fn screen(data: &mut FenoData, places: &Places) -> Option<String> {
     let split = findings.par_iter().find_first(|finding| finding.is_ambiguous(data, &population, limits));
     data.doubt = split.map(|finding| {
         let place = finding.outliers.first().map(|outlier| places.of(finding.who, &outlier.manoeuvre));
-        format!(
-            "the posterior may have a heavier mode: the model can account for {} in more than one way; correct it or leave it out",
-            place.unwrap_or_else(|| format!("the participant in {}", places.of_participant(finding.who)))
+        let place = place.unwrap_or_else(|| format!("the participant in {}", places.of_participant(finding.who)));
+        Problem::new(
+            "the posterior may have a heavier mode",
+            format!("the model can account for {place} in more than one way"),
         )
+        .advising("Correct it or leave it out.")
     });
     let lines = findings.iter().flat_map(|finding| finding.describe(data, places)).collect_vec();
     let more = (lines.len() > MOST_LISTED).then(|| format!("and {} more", lines.len() - MOST_LISTED));

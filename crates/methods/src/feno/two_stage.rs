@@ -3,11 +3,12 @@
 use anyhow::{Context as _, Result, ensure};
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
+use simnuts_analysis::{Context, Estimate, Fit, Problem};
 use simnuts_models::{
     design::{Design, check_independent},
     feno::{FenoData, NO_PARAMETERS, coefficient_names},
 };
-use simnuts_study::{Context, Estimate, Fit};
+use simnuts_store::bad_input;
 
 use super::{
     FenoMethod,
@@ -19,14 +20,17 @@ fn regress(design: &Design, outcomes: &[Estimate], weighted: bool, context: &Con
     let root_weight = |who: usize| if weighted { outcomes[who].std_error.recip() } else { 1.0 };
     let kept = (0..outcomes.len()).filter(|&who| (outcomes[who].estimate * root_weight(who)).is_finite()).collect_vec();
     let freedom = kept.len() as f64 - design.width() as f64;
-    ensure!(freedom > 0.0, "too few participants are left after stage I: {} of {}", kept.len(), outcomes.len());
+    ensure!(
+        freedom > 0.0,
+        Problem::new("too few participants are left after stage I", format!("{} of {}", kept.len(), outcomes.len()))
+    );
     let x =
         DMatrix::from_fn(kept.len(), design.width(), |row, k| design.matrix[(kept[row], k)] * root_weight(kept[row]));
     let y = DVector::from_fn(kept.len(), |row, _| outcomes[kept[row]].estimate * root_weight(kept[row]));
     if kept.len() < outcomes.len() {
         // Not an input error: other methods can still use these data.
         check_independent(&design.matrix.select_rows(&kept), &design.names)
-            .map_err(|error| anyhow::anyhow!("the covariates are collinear among those left after stage I: {error}"))?;
+            .map_err(|error| Problem::new("the covariates are collinear among those left after stage I", error))?;
     }
     let inverse = x.tr_mul(&x).cholesky().context("the stage II regression is singular")?.inverse();
     let coefficients = &inverse * x.tr_mul(&y);
@@ -58,7 +62,7 @@ pub(super) fn second_stage(data: &FenoData, first: &[Own], weighted: bool, conte
     if context.wants_tables {
         let lost = first.iter().filter(|own| own.iter().any(|estimate| estimate.estimate.is_nan())).count();
         fit.remarks.extend((lost > 0).then(|| format!("Stage I lost {lost} of {} participants.", first.len())));
-        fit.tables.extend(fitted::tables(data, first));
+        fitted::add_tables(&mut fit, data, first);
     }
     Ok(fit)
 }
@@ -69,6 +73,10 @@ pub(super) struct Oracle;
 impl FenoMethod for Oracle {
     fn parameters(&self, columns: &[String]) -> Result<Vec<String>> {
         Ok(coefficient_names(columns))
+    }
+
+    fn parameters_for(&self, _: &FenoData) -> Result<Vec<String>> {
+        bad_input!("`oracle` needs the true parameters, so it runs only in a study")
     }
 
     fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit> {

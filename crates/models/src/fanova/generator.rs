@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Generator, Random};
 use simnuts_store::Frame;
-use simnuts_study::{Generator, Random};
 
 use super::{Curves, FanovaPriors, MEAN_EFFECT, Patient, SCALES, check_size, walk_scaling, window};
 use crate::{

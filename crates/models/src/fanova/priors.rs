@@ -18,6 +18,18 @@ pub struct FanovaPriors {
 }
 
 impl FanovaPriors {
+    /// The priors in words.
+    pub fn describe(&self, outcome_sd: f64) -> String {
+        let scales: String =
+            SCALES.iter().zip(self.of_scales(outcome_sd)).map(|(name, prior)| format!("{name} {prior}, ")).collect();
+        let coefficients = match self.coefficients {
+            Some((mean, sd)) => Prior::Normal(mean, sd).to_string(),
+            None => format!("{} for one sd of the column", Prior::Normal(0.0, 2.5 * outcome_sd)),
+        };
+        let ends = self.curve_ends.map_or("flat".into(), |sd| Prior::Normal(0.0, sd).to_string());
+        format!("{scales}coefficients {coefficients}, curve_ends {ends}; that of rho is on log((1 + rho) / (1 − rho))")
+    }
+
     pub(super) fn of_scales(&self, outcome_sd: f64) -> [Prior; 5] {
         let default =
             |k: usize| if SCALES[k] == "rho" { Prior::Normal(0.0, 5.0) } else { Prior::StudentT(3.0, 0.0, outcome_sd) };

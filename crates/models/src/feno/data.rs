@@ -52,7 +52,7 @@ pub struct FenoData {
     /// Each one's true θ, if the data are simulated.
     pub true_theta: Vec<[f64; 3]>,
     /// Why a posterior from these data cannot be trusted, if screening them has found a reason.
-    pub doubt: Option<String>,
+    pub doubt: Option<simnuts_analysis::Problem>,
 }
 
 impl FenoData {

@@ -4,8 +4,8 @@ use anyhow::{Result, ensure};
 use itertools::Itertools;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Generator, Random};
 use simnuts_store::Frame;
-use simnuts_study::{Generator, Random};
 
 use super::{
     FenoData, FenoPriors, Manoeuvre, NO_PARAMETERS, Truncation, curve, data::check_flows, parameter_names,
@@ -253,6 +253,10 @@ impl Generator for FenoScenario {
 
     fn parameters(&self) -> Vec<String> {
         parameter_names(&self.columns())
+    }
+
+    fn parameters_in(&self, data: &FenoData) -> Vec<String> {
+        parameter_names(&data.design.names)
     }
 
     fn focus(&self) -> Vec<String> {

@@ -1,8 +1,8 @@
 //! The priors of the hierarchical model.
 
 use anyhow::Result;
+use simnuts_analysis::Random;
 use simnuts_store::bad_input;
-use simnuts_study::Random;
 
 use super::{NO_PARAMETERS, SPREAD_PARAMETERS};
 use crate::{
@@ -129,6 +129,26 @@ pub(super) fn determinant<D: Number>([a, b, c]: [D; 3]) -> D {
 }
 
 impl FenoPriors {
+    /// The priors in words.
+    pub fn describe(&self) -> String {
+        let mut parts = Vec::new();
+        for (k, name) in NO_PARAMETERS[..3].iter().enumerate() {
+            let (intercept, slopes) = (self.intercepts[k], self.slopes[k]);
+            let place = if intercept.is_raw { "at covariates of 0" } else { "at the covariates' means" };
+            let unit = if slopes.is_raw { "unit" } else { "sd" };
+            parts.push(format!("{name}.intercept {} {place}", intercept.prior));
+            parts.push(format!("{name}.coefficients {} for one {unit}", slopes.prior));
+            parts.push(format!("{} {}", SPREAD_PARAMETERS[k], self.sds[k]));
+        }
+        parts.push(match self.correlations {
+            Correlations::Lkj(shape) => format!("correlations lkj({shape})"),
+            Correlations::UniformPartial => "two correlations and a partial one uniform".into(),
+        });
+        let further = SPREAD_PARAMETERS[3..].iter().zip(self.each_correlation);
+        parts.extend(further.filter_map(|(name, prior)| Some(format!("{name} also {}", prior?))));
+        format!("{}, sigma {}", parts.join(", "), self.sigma)
+    }
+
     /// The log prior of the sds, the correlations and sigma.
     pub(super) fn of_spread<D: Number>(&self, sds: [D; 3], correlations: [D; 3], sigma: D) -> D {
         let mut total = self.sigma.log_density(sigma);

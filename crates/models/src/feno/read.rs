@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{Cells, Table, parse_number, require};
+use simnuts_store::{Cells, Table, option, parse_number, require};
 
 use super::{FenoData, Manoeuvre};
 use crate::{
@@ -162,14 +162,16 @@ fn check_unit(manoeuvres: &[Vec<Manoeuvre>]) -> Result<()> {
     let (lowest, typical) = (highest[0], highest[highest.len() * 3 / 4]);
     require!(
         HIGHEST_FLOW.contains(&typical),
-        "the highest flows are about {typical}, which does not look like mL/s; give the unit with --flow-unit (mL/s, L/s, L/min or mL/min)"
+        "the highest flows are about {typical}, which does not look like mL/s; give the unit with {flag} (mL/s, L/s, L/min or mL/min)",
+        flag = option("flow_unit")
     );
     let slowest = manoeuvres.iter().flatten().map(|m| m.flow).fold(f64::INFINITY, f64::min);
     let scattered_units =
         slowest < 2.0 || manoeuvres.iter().any(|own| own.len() > 3 && own.iter().all(|m| m.flow <= 21.0));
     require!(
         !scattered_units,
-        "some flows are as low as {slowest} (one participant's highest is {lowest}); put all in one unit, or confirm with --flow-unit mL/s"
+        "some flows are as low as {slowest} (one participant's highest is {lowest}); put all in one unit, or confirm with {flag} mL/s",
+        flag = option("flow_unit")
     );
     Ok(())
 }
@@ -220,8 +222,9 @@ pub fn read<'a>(table: &'a Table, columns: &Columns) -> Result<(FenoData, Places
         require!(count <= MAX_PARTICIPANTS, "it has more participants than the limit of {MAX_PARTICIPANTS}");
         if let Some(who) = manoeuvres.iter().position(|own| own.len() > MAX_MANOEUVRES_EACH) {
             anyhow::bail!(
-                "`{}` has more manoeuvres than the limit of {MAX_MANOEUVRES_EACH}; is --id right?",
-                units.ids[who]
+                "`{}` has more manoeuvres than the limit of {MAX_MANOEUVRES_EACH}; is {flag} right?",
+                units.ids[who],
+                flag = option("id")
             );
         }
         let design = Design::new(&columns.formula, variables, count)?;

@@ -5,8 +5,8 @@ use itertools::Itertools;
 use nalgebra::DVector;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Generator, Random};
 use simnuts_store::{Column, Frame};
-use simnuts_study::{Generator, Random};
 
 use super::{Family, Regression, RegressionPriors, Values};
 use crate::{

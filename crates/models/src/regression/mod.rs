@@ -25,8 +25,8 @@ pub use posterior::RegressionPosterior;
 pub use priors::RegressionPriors;
 pub use read::read;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::Random;
 use simnuts_store::{bad_input, require};
-use simnuts_study::Random;
 pub use smooth::Smooth;
 
 use crate::{

@@ -93,6 +93,6 @@ impl RegressionPriors {
             names if names.is_empty() => names,
             names => format!(" (wider for {names}, for near collinearity or extreme values)"),
         };
-        format!("Priors: coefficients {slope}{unit}{wider}, intercept {location}{scales}.")
+        format!("coefficients {slope}{unit}{wider}, intercept {location}{scales}")
     }
 }

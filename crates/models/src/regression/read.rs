@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{Kind, Order, Table, bad_input, did_you_mean, require};
+use simnuts_store::{Kind, Order, Table, bad_input, did_you_mean, option, require};
 
 use super::{Family, Regression};
 use crate::{
@@ -28,12 +28,14 @@ fn natural_order(found: &[String], stored: Order, family: Family, name: &str) ->
         // As in R, a factor's second level is the event.
         require!(
             stored != Order::None,
-            "it is not clear which value of `{name}` is the event ({all}); give --levels NO_EVENT,EVENT"
+            "it is not clear which value of `{name}` is the event ({all}); give {flag} NO_EVENT,EVENT",
+            flag = option("levels")
         );
     } else if stored != Order::Ranked {
         require!(
             found.iter().all(|level| as_number(level).is_some()),
-            "the order of `{name}`'s labels is not known ({all}); give them from low to high with --levels"
+            "the order of `{name}`'s labels is not known ({all}); give them from low to high with {flag}",
+            flag = option("levels")
         );
         if stored == Order::Listed {
             let value = |level: &String| as_number(level).unwrap_or_default();
@@ -63,18 +65,20 @@ fn read_levels(
     };
     require!(levels.len() <= MAX_LEVELS, "`{name}` has {} levels, and the limit is {MAX_LEVELS}", levels.len());
     let is_distinct = |level: &String| if found.contains(level) { level.clone() } else { level_key(level) };
-    require!(levels.iter().map(is_distinct).all_unique(), "--levels names a level twice");
+    require!(levels.iter().map(is_distinct).all_unique(), "{flag} names a level twice", flag = option("levels"));
     require!(
         levels.len() >= 2 && (family == Family::Ordinal || levels.len() == 2),
-        "--levels needs 2 levels for a logistic model, and at least 2 for an ordinal one"
+        "{flag} needs 2 levels for a logistic model, and at least 2 for an ordinal one",
+        flag = option("levels")
     );
     let places = found.iter().map(|label| find_level(&levels, label)).collect_vec();
     let place = |(row, code): (usize, &Option<usize>)| match code.map(|code| (places[code], &found[code])) {
         None => Ok(f64::NAN),
         Some((Some(place), _)) => Ok(place as f64),
-        Some((None, label)) => {
-            Err(cells.error(row, format!("`{label}` is not among --levels; {}", did_you_mean(label, &levels))))
-        }
+        Some((None, label)) => Err(cells.error(
+            row,
+            format!("`{label}` is not among {flag}; {}", did_you_mean(label, &levels), flag = option("levels")),
+        )),
     };
     Ok((codes.iter().enumerate().map(place).collect::<Result<_>>()?, levels))
 }
@@ -88,7 +92,11 @@ pub fn read(
     coding: &Coding,
 ) -> Result<(Regression, Vec<String>)> {
     let Some(response) = &formula.response else { bad_input!("the formula needs an outcome, as in `y ~ x`") };
-    require!(family.is_discrete() || levels.is_empty(), "--levels is for logistic and ordinal models");
+    require!(
+        family.is_discrete() || levels.is_empty(),
+        "{flag} is for logistic and ordinal models",
+        flag = option("levels")
+    );
     let mut reader = Reader::new(table, coding);
     let (outcome, levels) = if family.is_discrete() {
         read_levels(&mut reader, response, family, levels)?

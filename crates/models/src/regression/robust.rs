@@ -13,8 +13,8 @@ use anyhow::Result;
 use itertools::Itertools;
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 use rand::{RngExt, SeedableRng};
+use simnuts_analysis::Random;
 use simnuts_store::bad_input;
-use simnuts_study::Random;
 
 use super::{Regression, priors::Resolved};
 use crate::prior::Prior;

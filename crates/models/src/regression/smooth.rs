@@ -7,8 +7,8 @@ use anyhow::Result;
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use rand::SeedableRng;
+use simnuts_analysis::Random;
 use simnuts_store::require;
-use simnuts_study::Random;
 
 use crate::draw;
 

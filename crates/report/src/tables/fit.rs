@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
+use simnuts_analysis::Figure;
 use simnuts_store::{Column, Frame};
 
 use super::{TextTable, short, to_precision_of};
@@ -65,10 +66,16 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
         &format!("{level} low"),
         "high",
         "odds ratio",
+        "p-value",
         "R-hat",
         "bulk ESS",
         "tail ESS",
     ];
+    let log_odds = Figure::stored(frame)?.into_iter().flatten().flat_map(|figure| match figure {
+        Figure::Forest { effects, are_log_odds: true } => effects,
+        _ => Vec::new(),
+    });
+    let (log_odds, p_value) = (log_odds.collect_vec(), frame.columns.get("p_value"));
     let mut table = TextTable::new(title, header, 1);
     for &row in ordered.flatten() {
         // Digits enough to tell the ends apart, as for a ratio per day or per gram.
@@ -76,13 +83,14 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
         let ratios = [estimate, low, high].map(|column| column.number(row).exp());
         let [odds, odds_low, odds_high] =
             ratios.map(|ratio| on_its_side(ratio, 1.0, |more| short(ratio, (digits.max(3) + more) as usize)));
-        let is_log_odds = frame.note("log_odds").lines().any(|name| name == parameter.text(row));
+        let is_log_odds = log_odds.iter().any(|effect| effect.parameter == parameter.text(row));
         let rounded =
             |value: f64, decimals: usize| if value.is_nan() { String::new() } else { format!("{value:.decimals$}") };
         let mut cells = vec![parameter.text(row).into()];
         cells.extend([estimate, std_error].map(|column| number(column.number(row), row)));
         cells.extend([low, high].map(|column| end(column, row)));
         cells.push(if is_log_odds { format!("{odds} ({odds_low}, {odds_high})") } else { String::new() });
+        cells.push(p_value.map_or(String::new(), |column| short(column.number(row), 2)));
         cells.extend([rounded(rhat.number(row), 3), rounded(bulk.number(row), 0), rounded(tail.number(row), 0)]);
         table.rows.push(cells);
     }
@@ -95,7 +103,7 @@ mod tests {
 
     #[test]
     fn the_ends_of_an_interval_show_their_side_of_no_effect() {
-        let mut frame = Frame::default().noting("log_odds", "age");
+        let mut frame = Figure::store(&[Figure::forest("y", &["age".into()], true)], Frame::default());
         for (name, text) in [("method", "m"), ("parameter", "age"), ("status", "ok"), ("algorithm", "")] {
             frame = frame.with(name, Column::texts([text]));
         }

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
+use simnuts_analysis::estimates::SUMMARY_COLUMNS;
 use simnuts_store::{Column, Frame};
 
 use super::{TextTable, duration, short, to_precision_of};
@@ -13,6 +14,7 @@ use crate::{columns, groups};
 /// With more rows than this, scenarios are averaged.
 const MOST_ROWS: usize = 40;
 const MOST_FOCUS: usize = 6;
+const MOST_EXTRAS: usize = 4;
 /// The chance that a correct method fails its calibration.
 const CALIBRATION_LEVEL: f64 = 0.01;
 /// With fewer fits converged than this share, their ranks could be uniform only because the hard ones are left out.
@@ -37,7 +39,16 @@ pub fn read_summary(folder: &Path) -> Result<Frame> {
 
 /// The settings that vary.
 pub(crate) fn axes(summary: &Frame) -> Vec<(&String, &Column)> {
-    summary.columns.iter().skip(1).take_while(|(name, _)| *name != "method").collect()
+    summary.columns.iter().filter(|(name, _)| !SUMMARY_COLUMNS.contains(&name.as_str())).collect()
+}
+
+/// The first few measures that are means of extra numbers.
+pub(crate) fn extra_measures(summary: &Frame) -> Vec<&str> {
+    summary.note("extra_measures").lines().take(MOST_EXTRAS).collect()
+}
+
+fn scenario_columns(summary: &Frame) -> Vec<(&String, &Column)> {
+    summary.columns.get_key_value("scenario").into_iter().chain(axes(summary)).collect()
 }
 
 /// The main measures with their Monte Carlo errors, by scenario or averaged over scenarios.
@@ -45,7 +56,7 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
     let [scenario, method, parameter, subset, measure] =
         columns(summary, ["scenario", "method", "parameter", "subset", "measure"])?;
     let [value, mcse] = columns(summary, ["value", "mcse"])?;
-    let measures = [
+    let usual = [
         ("bias", "bias", 1.0),
         ("relative_bias", "rel. bias %", 100.0),
         ("coverage", "coverage %", 100.0),
@@ -54,6 +65,8 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
         ("type_1_error", "type I %", 100.0),
         ("convergence", "converged %", 100.0),
     ];
+    let extras = extra_measures(summary);
+    let measures = usual.into_iter().chain(extras.iter().map(|&name| (name, name, 1.0))).collect_vec();
     let own = (0..summary.rows()).filter(|&row| subset.text(row) == "own").collect_vec();
     let is_averaged = own.iter().filter(|&&row| measure.text(row) == "bias").count() > MOST_ROWS;
     let place = |names: &str, name: &str| summary.note(names).lines().position(|known| known == name);
@@ -67,19 +80,18 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
     }
     lines.sort_keys();
 
-    let mut labels =
-        if is_averaged { Vec::new() } else { summary.columns.iter().take(1).chain(axes(summary)).collect() };
+    let mut labels = if is_averaged { Vec::new() } else { scenario_columns(summary) };
     labels.extend(["method", "parameter"].iter().filter_map(|name| summary.columns.get_key_value(*name)));
     let count = (0..summary.rows()).map(|row| scenario.number(row) as usize).dedup().count();
     let scope = if is_averaged && count > 1 { format!(", averaged over {count} scenarios") } else { String::new() };
-    let header = labels.iter().map(|label| label.0.as_str()).chain(measures.map(|measure| measure.1));
+    let header = labels.iter().map(|label| label.0.as_str()).chain(measures.iter().map(|measure| measure.1));
     let mut table = TextTable::new(
         format!("Performance of converged fits{scope}, with Monte Carlo errors in brackets"),
         header,
         labels.len(),
     );
     for rows in lines.values() {
-        let cells = measures.map(|(name, _, factor)| {
+        let cells = measures.iter().map(|&(name, _, factor)| {
             let rows =
                 rows.iter().filter(|&&row| measure.text(row) == name && !value.number(row).is_nan()).collect_vec();
             let mean = factor * rows.iter().map(|&&row| value.number(row)).sum::<f64>() / rows.len() as f64;
@@ -101,7 +113,7 @@ pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, Option<bool>)>
     let [parameter, subset, measure, value] = columns(summary, ["parameter", "subset", "measure", "value"])?;
     let is = |row: usize, name: &str| subset.text(row) == "own" && measure.text(row) == name;
     let tests = (0..summary.rows()).filter(|&row| is(row, "rank_uniformity")).count();
-    let labels = summary.columns.iter().take(axes(summary).len() + 2).collect_vec();
+    let labels = scenario_columns(summary).into_iter().chain(summary.columns.get_key_value("method")).collect_vec();
     let header =
         labels.iter().map(|label| label.0.as_str()).chain(["verdict", "least uniform", "its p-value", "converged %"]);
     let limit = CALIBRATION_LEVEL / tests.max(1) as f64;

@@ -70,6 +70,11 @@ impl<'a> Cells<'a> {
         Self { table, index }
     }
 
+    /// The number of cells.
+    pub fn rows(&self) -> usize {
+        self.table.rows()
+    }
+
     /// The name in the header.
     pub fn name(&self) -> &'a str {
         &self.table.names[self.index]

@@ -20,9 +20,9 @@ pub use cells::{Cells, Kind};
 use header::{simplified, without_unit};
 pub use numbers::parse_number;
 pub use values::Order;
-use values::Values;
+use values::{Cell, Values};
 
-use crate::{InputError, bad_input, did_you_mean, require};
+use crate::{Column, Frame, InputError, Labels, bad_input, did_you_mean, require};
 
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_ROWS: usize = 10_000_000;
@@ -87,6 +87,25 @@ impl Table {
         let table = source.read(expected).map_err(|error| InputError(format!("{path}: {error:#}")))?;
         let file = table.sheet.as_ref().map_or_else(|| path.to_string(), |sheet| format!("{path}, sheet `{sheet}`"));
         Ok(Self { file, ..table })
+    }
+
+    /// A table that was made in memory. Its text is labels, and `name` stands for a file in messages.
+    pub fn from_frame(name: &str, frame: Frame) -> Self {
+        let row_numbers = (1..=frame.rows() as u32).collect();
+        let values = |column: Column| match column {
+            Column::Float(numbers) => Values::Quantities(Cell::Number, numbers),
+            Column::Int(numbers) => Values::Quantities(
+                Cell::Number,
+                numbers.into_iter().map(|own| own.map_or(f64::NAN, f64::from)).collect(),
+            ),
+            Column::Text(Labels { levels, codes }) => Values::Factor {
+                levels: levels.into_iter().collect(),
+                codes: codes.into_iter().map(|code| code.map(|code| code as u32)).collect(),
+                order: Order::None,
+            },
+        };
+        let (names, columns) = frame.columns.into_iter().map(|(name, column)| (name, values(column))).unzip();
+        Self { file: name.into(), ..Self::new(names, columns, row_numbers) }
     }
 
     fn new(names: Vec<String>, columns: Vec<Values>, row_numbers: Vec<u32>) -> Self {

@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::Job;
-use crate::{Folder, Study, pieces::Batch};
+use super::{
+    Job,
+    executor::{Executor, Request},
+};
+use crate::{Folder, Study};
 
 /// What a job would cost.
 #[derive(Clone, Debug)]
@@ -27,8 +30,9 @@ impl Folder {
         const TRIAL_TIME: Duration = Duration::from_secs(2);
         const MOST_TRIALS: u32 = 200;
         let mut manifest = self.manifest.clone();
-        let assignments = job.assign(study, &mut manifest)?;
-        let tasks = self.tasks(&assignments, &study.select_methods(&job.methods)?);
+        let owed = job.discard(study, &mut manifest)?;
+        let assignments = job.assign(study, &mut manifest, &owed)?;
+        let tasks = self.tasks(study, &assignments, &job.select_methods(study)?);
         let totals = tasks.iter().scan(0, |total, task| {
             *total += task.fits();
             Some(*total)
@@ -36,16 +40,18 @@ impl Folder {
         let totals = totals.collect_vec();
         let fits = totals.last().copied().unwrap_or(0);
         let (began, mut trials, mut seconds, mut bytes) = (Instant::now(), 0, 0.0, 0.0);
+        let mut executor = Executor::new(study, None);
         while fits > 0 && trials < MOST_TRIALS && began.elapsed() < TRIAL_TIME {
             // Golden-ratio steps spread any number of trials evenly over the fits.
             let target = ((0.5 + f64::from(trials) * std::f64::consts::GOLDEN_RATIO).fract() * fits as f64) as u64;
             let task = &tasks[totals.partition_point(|&total| total <= target)];
             trials += 1;
-            let (started, mut batch) = (Instant::now(), Batch::starting(0, 0));
-            let replicate = study.replicate(task.scenario, trials);
-            task.methods.iter().for_each(|&(method, _)| batch.push(&replicate.fit(method, false).0));
-            seconds += started.elapsed().as_secs_f64() / task.methods.len() as f64;
-            bytes += batch.bytes.len() as f64 / task.methods.len() as f64;
+            let (started, share) = (Instant::now(), 1.0 / task.methods.len() as f64);
+            executor.run(Request { replicates: trials..trials + 1, ..task.request() }, &mut |_, _, outcome| {
+                bytes += share * postcard::to_stdvec(&outcome)?.len() as f64;
+                Ok(())
+            })?;
+            seconds += share * started.elapsed().as_secs_f64();
         }
         let scale = fits as f64 / f64::from(trials.max(1));
         let scenarios = manifest.scenario_table().take(assignments.iter().map(|assignment| assignment.place));

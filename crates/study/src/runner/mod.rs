@@ -1,11 +1,15 @@
 //! Works out what a job lacks, and has it computed.
 
+mod changes;
+mod executor;
 mod forecast;
 mod workers;
 
-use std::{ops::Range, str::FromStr, sync::Arc};
+use std::{collections::HashMap, ops::Range, str::FromStr, sync::Arc};
 
 use anyhow::Result;
+pub(crate) use changes::agrees;
+pub use executor::{WORKER_ARGUMENT, serve};
 pub use forecast::Forecast;
 use itertools::Itertools;
 use simnuts_store::require;
@@ -57,6 +61,8 @@ pub struct Job {
     pub scenarios: Option<Ranges>,
     /// The methods' names. All by default.
     pub methods: Vec<String>,
+    /// Methods whose stored fits are discarded first.
+    pub redo: Vec<String>,
     /// This process's share.
     pub shard: Option<Shard>,
     /// Runs each scenario until it has this precision.
@@ -65,6 +71,10 @@ pub struct Job {
 
 /// Follows a running job, and can stop it.
 pub trait Monitor {
+    /// Before the run, this many fits have been recovered from `estimates.parquet`.
+    fn recovered(&self, _fits: u64) {}
+    /// All is checked, and computing begins.
+    fn begin(&self) {}
     /// More fits have turned out to be needed.
     fn add_work(&self, fits: u64);
     /// Fits have been finished.
@@ -84,6 +94,9 @@ struct Assignment {
     replicates: Range<u32>,
 }
 
+/// The replicates that discarded methods had, by the scenario's place and the method's name.
+type Owed = HashMap<(usize, String), u32>;
+
 impl Job {
     /// The most replicates that a scenario gets.
     pub fn cap(&self, study: &Study) -> u32 {
@@ -91,9 +104,28 @@ impl Job {
         self.replicates.unwrap_or(configured as u32)
     }
 
+    fn select_methods(&self, study: &Study) -> Result<Vec<usize>> {
+        study.select_methods(
+            &self.methods.iter().chain(self.redo.iter().filter(|_| !self.methods.is_empty())).cloned().collect_vec(),
+        )
+    }
+
+    /// Discards the methods to redo, and returns how many replicates they had in each scenario.
+    fn discard(&self, study: &Study, manifest: &mut Manifest) -> Result<Owed> {
+        study.select_methods(&self.redo)?;
+        require!(
+            self.redo.is_empty() || self.shard.is_none(),
+            "each shard would discard the others' work; `remove` the method first"
+        );
+        let plans = manifest.plans().filter(|(_, name, _)| self.redo.contains(name));
+        let owed = plans.map(|(place, name, plan)| ((place, name.clone()), plan.replicates)).collect();
+        self.redo.iter().unique().for_each(|name| manifest.discard(name));
+        Ok(owed)
+    }
+
     /// Enters the whole job in the manifest, and returns this process's part.
-    fn assign(&self, study: &Study, manifest: &mut Manifest) -> Result<Vec<Assignment>> {
-        let (methods, cap) = (study.select_methods(&self.methods)?, self.cap(study));
+    fn assign(&self, study: &Study, manifest: &mut Manifest, owed: &Owed) -> Result<Vec<Assignment>> {
+        let (methods, cap) = (self.select_methods(study)?, self.cap(study));
         require!((1..=MAX_REPLICATES).contains(&cap), "--replicates must be from 1 to the limit of {MAX_REPLICATES}");
         let places = manifest.extend(study)?;
         if let Some(wanted) = &self.scenarios {
@@ -105,11 +137,28 @@ impl Job {
             self.scenarios.as_ref().is_none_or(|wanted| wanted.contains(place as u32 + 1))
         };
         let replicates = if self.until.is_some() { FIRST_CHECK.min(cap) } else { cap };
+        // What was discarded counts as missing, even where this job does not reach.
+        for ((scenario, &place), method) in places.iter().enumerate().cartesian_product(0..study.methods.len()) {
+            if let Some(&had) = owed.get(&(place, study.methods[method].name.clone())) {
+                manifest.plan(
+                    place,
+                    &study.methods[method],
+                    &study.scenarios[scenario].prepared.estimated[method],
+                    had,
+                )?;
+            }
+        }
         let mut assignments = Vec::new();
         for (turn, (scenario, place)) in places.into_iter().enumerate().filter(is_wanted).enumerate() {
             let estimated = &study.scenarios[scenario].prepared.estimated;
             let plan = |&method: &usize| manifest.plan(place, &study.methods[method], &estimated[method], replicates);
             let series = methods.iter().map(plan).collect::<Result<_>>()?;
+            let had = self.redo.iter().filter_map(|name| owed.get(&(place, name.clone())).copied());
+            let replicates = if self.replicates.is_none() && self.until.is_none() {
+                had.fold(replicates, u32::max)
+            } else {
+                replicates
+            };
             let replicates = match self.shard {
                 Some(shard) if self.until.is_none() => shard.share(place, replicates),
                 Some(shard) if turn as u64 % shard.count != shard.index => continue,
@@ -122,31 +171,53 @@ impl Job {
 }
 
 impl Folder {
-    /// Refuses a job that does not fit the folder. Nothing is written.
-    pub fn check(&self, study: &Study, job: &Job) -> Result<()> {
-        job.assign(study, &mut self.manifest.clone()).map(drop)
+    /// Refuses a job that does not fit the folder, or whose code does not give the folder's fits. Nothing is written.
+    pub fn check(&self, study: &Study, job: &Job, threads: usize) -> Result<()> {
+        self.checked(study, job, threads, &Build::current()).map(drop)
     }
 
-    /// Records a job without computing anything.
-    pub fn register(&mut self, study: &Study, job: &Job) -> Result<()> {
-        self.enter(study, job).map(drop)
+    fn checked(&self, study: &Study, job: &Job, threads: usize, build: &Build) -> Result<Vec<(usize, u64)>> {
+        let mut manifest = self.manifest.clone();
+        let owed = job.discard(study, &mut manifest)?;
+        job.assign(study, &mut manifest, &owed)?;
+        let places = manifest.extend(study)?;
+        self.check_code(study, &manifest, &places, &job.select_methods(study)?, threads, build)
     }
 
-    fn enter(&mut self, study: &Study, job: &Job) -> Result<Vec<Assignment>> {
+    /// Records a job without computing anything, and discards what it redoes.
+    pub fn register(&mut self, study: &Study, job: &Job, threads: usize) -> Result<()> {
+        self.enter(study, job, threads, &Build::current()).map(drop)
+    }
+
+    fn enter(&mut self, study: &Study, job: &Job, threads: usize, build: &Build) -> Result<Vec<Assignment>> {
         // Checked first, so that a refused job leaves no folder behind.
-        self.check(study, job)?;
+        let hashes = self.checked(study, job, threads, build)?;
+        let known = self.manifest.scenarios.len();
         self.update(|folder| {
+            let owed = job.discard(study, &mut folder.manifest)?;
+            // Another process may have added scenarios since the check, and so taken the new ones' places.
+            let are_in_place = folder.manifest.scenarios.len() == known;
             folder.adopt(study)?;
-            job.assign(study, &mut folder.manifest)
+            let manifest = &mut folder.manifest;
+            hashes
+                .into_iter()
+                .filter(|_| are_in_place)
+                .for_each(|(place, hash)| manifest.scenarios[place].data = Some(hash));
+            for method in job.select_methods(study)? {
+                manifest.programs.entry(study.methods[method].name.clone()).or_default().extend(build.program.clone());
+            }
+            job.assign(study, manifest, &owed)
         })
     }
 
     /// Cuts what is missing into runs of replicates that lack the same methods.
-    fn tasks(&self, assignments: &[Assignment], methods: &[usize]) -> Vec<Task> {
+    fn tasks(&self, study: &Study, assignments: &[Assignment], methods: &[usize]) -> Vec<Task> {
         let mut tasks = Vec::new();
         for assignment in assignments {
-            let gaps = |&series: &u64| self.index.done(series).gaps(assignment.replicates.clone());
-            let missing = assignment.series.iter().map(gaps).collect_vec();
+            let gaps = |(&series, &method): (&u64, &usize)| {
+                self.index.settled(series, study.timeouts[method]).gaps(assignment.replicates.clone())
+            };
+            let missing = assignment.series.iter().zip(methods).map(gaps).collect_vec();
             let edges = missing.iter().flat_map(Ranges::parts).flat_map(|part| [part.start, part.end]);
             for (start, end) in edges.sorted().dedup().tuple_windows() {
                 let lacking = missing.iter().positions(|missing| missing.contains(start));
@@ -168,15 +239,17 @@ impl Folder {
         build: Build,
         monitor: &dyn Monitor,
     ) -> Result<Ranges> {
-        let mut assignments = self.enter(study, job)?;
-        self.recover()?;
+        // Recovered fits must be there to be checked.
+        monitor.recovered(if Self::exists(&self.path) { self.recover()? } else { 0 });
+        let mut assignments = self.enter(study, job, threads, &build)?;
         for path in std::mem::take(&mut self.index.damaged) {
             // Another process may have moved it first.
             std::fs::rename(&path, path.with_extension("damaged")).ok();
         }
-        let methods = study.select_methods(&job.methods)?;
-        let mut crew = workers::Crew::new(threads, self.writer(Some(build)))?;
-        crew.compute(study, self.tasks(&assignments, &methods), &mut self.index, monitor)?;
+        let methods = job.select_methods(study)?;
+        let mut workers = workers::Workers::new(threads, self.writer(Some(build)))?;
+        monitor.begin();
+        workers.compute(study, self.tasks(study, &assignments, &methods), &mut self.index, monitor)?;
         let Some(goal) = job.until else { return Ok(Ranges::default()) };
 
         let estimated =
@@ -205,7 +278,7 @@ impl Folder {
                         .map(drop)
                 })
             })?;
-            crew.compute(study, self.tasks(&assignments, &methods), &mut self.index, monitor)?;
+            workers.compute(study, self.tasks(study, &assignments, &methods), &mut self.index, monitor)?;
         }
     }
 }

@@ -5,17 +5,20 @@ use std::{
     ops::Range,
     sync::{
         Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
         mpsc::{RecvTimeoutError, SyncSender, sync_channel},
     },
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
 
+use super::executor::{Executor, Request};
 use crate::{
     Monitor, Study,
-    pieces::{Batch, Index, LONGEST_BATCH, Writer},
+    index::Index,
+    piece::{Batch, LONGEST_BATCH, Writer},
 };
 
 /// The name of the threads that run methods. Their panics become failed fits, and need no printing.
@@ -34,6 +37,11 @@ pub(super) struct Task {
 }
 
 impl Task {
+    pub fn request(&self) -> Request {
+        let methods = self.methods.iter().map(|method| method.0).collect();
+        Request { scenario: self.scenario, replicates: self.replicates.clone(), methods }
+    }
+
     pub fn fits(&self) -> u64 {
         self.replicates.len() as u64 * self.methods.len() as u64
     }
@@ -57,8 +65,10 @@ impl Queue {
     }
 }
 
-/// Works until the queue is empty or nobody is listening.
-fn work(study: &Study, queue: &Queue, results: &SyncSender<Batch>) -> Option<()> {
+/// Works until the queue is empty or the run is stopped.
+fn work(study: &Study, queue: &Queue, stop: &'static AtomicBool, results: &SyncSender<Result<Batch>>) -> Result<()> {
+    let mut executor = Executor::new(study, Some(stop));
+    let send = |batch: Batch| results.send(Ok(batch)).map_err(|_| anyhow!("nobody is listening"));
     // How many replicates go in a batch changes no result, so it may follow the clock.
     let (mut scenario, mut most) = (usize::MAX, 1);
     while let Some(task) = queue.take(|next| if next == scenario { most } else { 1 }) {
@@ -67,20 +77,18 @@ fn work(study: &Study, queue: &Queue, results: &SyncSender<Batch>) -> Option<()>
         let mut batches =
             task.methods.iter().map(|&(_, series)| Batch::starting(series, task.replicates.start)).collect_vec();
         let hand_over = |batches: &mut [Batch]| {
-            batches.iter_mut().filter(|batch| !batch.replicates.is_empty()).try_for_each(|batch| {
-                results.send(std::mem::replace(batch, Batch::starting(batch.series, batch.replicates.end))).ok()
-            })
+            batches.iter_mut().filter_map(|batch| batch.restart(batch.label.replicates.end)).try_for_each(send)
         };
-        for number in task.replicates.clone() {
-            let replicate = study.replicate(task.scenario, number);
-            for (index, &(method, _)) in task.methods.iter().enumerate() {
-                batches[index].push(&replicate.fit(method, false).0);
-                if handed_over.elapsed() > HAND_OVER_EVERY {
-                    hand_over(&mut batches)?;
-                    handed_over = Instant::now();
-                }
+        executor.run(task.request(), &mut |replicate, method, outcome| {
+            // A fit that was told to stop has not failed.
+            ensure!(!stop.load(Relaxed), "stopped");
+            batches[method].push(replicate, &outcome).into_iter().try_for_each(send)?;
+            if handed_over.elapsed() > HAND_OVER_EVERY {
+                hand_over(&mut batches)?;
+                handed_over = Instant::now();
             }
-        }
+            Ok(())
+        })?;
         hand_over(&mut batches)?;
         let count = task.replicates.len() as u32;
         (scenario, most) = (
@@ -88,19 +96,30 @@ fn work(study: &Study, queue: &Queue, results: &SyncSender<Batch>) -> Option<()>
             if began.elapsed() < HAND_OVER_EVERY / 2 { 2 * count } else { count / 2 }.clamp(1, LONGEST_BATCH as u32),
         );
     }
-    Some(())
+    Ok(())
 }
 
-pub(super) struct Crew {
+pub(crate) fn thread_pool(threads: usize) -> Result<rayon::ThreadPool> {
+    Ok(rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| WORKER_THREAD.into()).build()?)
+}
+
+/// The threads of a run. Dropping them stops the fits in progress.
+pub(super) struct Workers {
     pool: rayon::ThreadPool,
     writer: Writer,
+    stop: &'static AtomicBool,
 }
 
-impl Crew {
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.stop.store(true, Relaxed);
+    }
+}
+
+impl Workers {
     pub fn new(threads: usize, writer: Writer) -> Result<Self> {
-        let pool =
-            rayon::ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| WORKER_THREAD.into()).build()?;
-        Ok(Self { pool, writer })
+        // A byte for each run is the price of a `Context` that is `Copy` and borrows nothing.
+        Ok(Self { pool: thread_pool(threads)?, writer, stop: Box::leak(Box::default()) })
     }
 
     /// Computes and saves `tasks`. On an error or a stop it returns without waiting for running fits.
@@ -115,7 +134,12 @@ impl Crew {
         let threads = self.pool.current_num_threads();
         let (study, queue) = (Arc::clone(study), Queue { tasks: Mutex::new(tasks.into()), threads });
         let (sender, results) = sync_channel(64 * threads);
-        self.pool.spawn_broadcast(move |_| work(&study, &queue, &sender).unwrap_or_default());
+        let stop = self.stop;
+        self.pool.spawn_broadcast(move |_| {
+            if let Err(error) = work(&study, &queue, stop, &sender) {
+                sender.send(Err(error)).ok();
+            }
+        });
         let mut saved = Instant::now();
         loop {
             let stopping = monitor.should_stop();
@@ -124,15 +148,18 @@ impl Crew {
                 Err(error) => (None, error == RecvTimeoutError::Disconnected),
             };
             for batch in first.into_iter().chain(results.try_iter().take(64 * threads)) {
-                self.writer.add(index, &batch)?;
-                monitor.advance(batch.replicates.len() as u64);
+                let batch = batch.or_else(|error| self.writer.save().and(Err(error)))?;
+                monitor.advance(batch.label.replicates.len() as u64);
+                self.writer.add(index, batch)?;
             }
             if finished || stopping || saved.elapsed() > SAVE_EVERY {
-                self.writer.save(index)?;
+                self.writer.save()?;
                 saved = Instant::now();
             }
             if stopping {
-                anyhow::bail!("interrupted; the finished fits are saved, and the same command carries on");
+                anyhow::bail!(
+                    "interrupted; the finished fits are saved, and the same command carries on, without any --redo"
+                );
             } else if finished {
                 return Ok(());
             }

@@ -13,12 +13,12 @@ use std::collections::VecDeque;
 use anyhow::{Context as _, Result};
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector, Matrix3};
+use simnuts_analysis::{Context, Estimate, Fit, Problem};
 use simnuts_lanes::{Real, Task, dispatch};
 use simnuts_models::{
     design::Design,
     feno::{FenoData, parameter_names},
 };
-use simnuts_study::{Context, Estimate, Fit};
 
 use self::{participants::Participants, scoring::Scoring};
 use super::{
@@ -70,7 +70,7 @@ struct Solution {
     state: State,
     scoring: Scoring,
     theta: Vec<[f64; 3]>,
-    problem: Option<String>,
+    problem: Option<Problem>,
 }
 
 struct Solve<'a>(&'a FenoData, &'a Design);
@@ -95,8 +95,12 @@ impl Task for Solve<'_> {
             };
             let previous = std::mem::replace(&mut distance, scoring.in_standard_errors(&scoring.step).norm());
             if distance < TOLERANCE || iteration >= MAX_ITERATIONS {
-                let problem = (distance >= TOLERANCE)
-                    .then(|| format!("NLME did not reach its fixed point: it is {distance:.1e} standard errors away"));
+                let problem = (distance >= TOLERANCE).then(|| {
+                    Problem::new(
+                        "NLME did not reach its fixed point",
+                        format!("it is {distance:.1e} standard errors away"),
+                    )
+                });
                 return Ok(Solution { state, scoring, theta: participants.theta(), problem });
             }
             if distance < best.0 {
@@ -184,8 +188,11 @@ impl FenoMethod for Nlme {
         let mut fit = match self {
             Self::TwoStage => second_stage(data, &own, false, context)?,
             Self::Unified => {
-                let tables = context.wants_tables.then(|| fitted::tables(data, &own)).into_iter().flatten().collect();
-                Fit { tables, ..solution.coefficients(data, context).into() }
+                let mut fit = solution.coefficients(data, context).into();
+                if context.wants_tables {
+                    fitted::add_tables(&mut fit, data, &own);
+                }
+                fit
             }
         };
         fit.estimates.extend(solution.spread());

@@ -1,8 +1,11 @@
 //! Bayesian regression, for a user's data and for simulated trials.
 
+mod model;
+
 use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use simnuts_analysis::{Band, Context, Design, Figure, Fit, Generator, Method, Registry};
 use simnuts_models::{
     formula::{Formula, Input, Transform},
     prior::{PriorTexts, Priors},
@@ -11,7 +14,6 @@ use simnuts_models::{
 };
 use simnuts_sampler::{History, Run};
 use simnuts_store::{Column, Frame, did_you_mean, require};
-use simnuts_study::{Context, Design, Fit, Generator, Method, Registry};
 
 use crate::bayes::{Sampling, estimate_columns, estimate_from, fit_from, predictive_table, side_stream};
 
@@ -24,17 +26,44 @@ pub fn fit(model: &Regression, priors: &RegressionPriors, sampling: Sampling, co
     let run = history.sample(&posterior, &sampling.settings(context))?;
     let mut fit = fit_from(&run, &history, context);
     if context.wants_tables {
-        fit.remarks.insert(0, priors.describe(model));
+        fit.priors = priors.describe(model);
         let values = run.thinned_positions(DRAWS_CHECKED).map(|x| posterior.values(x)).collect_vec();
         fit.remarks.extend(model.separation(&values));
         if !model.smooths.is_empty() {
-            fit.tables.push(("smooths", smooths(model, &run)));
+            let table = smooths(model, &run);
+            fit.figures.push(figure_of_smooths(&table));
+            fit.tables.push(("smooths", table));
         }
         let mut rng = side_stream(context);
         let replicate = |x: &[f64], _: &[f64]| model.simulate(&posterior.values(x), &mut rng);
         fit.tables.push(predictive_table(&run, &model.name, model.outcome.clone(), &model.levels, replicate));
     }
     Ok(fit)
+}
+
+pub(crate) fn figure_of_smooths(table: &Frame) -> Figure {
+    let panel = |name: String| Band {
+        labels: [
+            name.trim_start_matches("s(").strip_suffix(')').unwrap_or("x").into(),
+            format!("Effect on {}", table.note("outcome")),
+        ],
+        rows: vec![("smooth".into(), name.clone())],
+        title: name,
+        marks_zero: true,
+    };
+    Figure::Bands {
+        title: "Smooths".into(),
+        caption:
+            "Each smooth, on the scale of the linear predictor and centred over the data, with its pointwise band."
+                .into(),
+        table: "smooths".into(),
+        x: "x".into(),
+        panels: (0..table.rows())
+            .map(|row| table.columns["smooth"].text(row).into_owned())
+            .unique()
+            .map(panel)
+            .collect(),
+    }
 }
 
 fn smooths(model: &Regression, run: &Run) -> Frame {
@@ -106,8 +135,7 @@ impl Method<Trial> for OnTrial {
         let variables = trial_columns(&formula)?.into_iter().map(|place| data.variables[place].take(&rows)).collect();
         let model = Regression::new(*family, &formula, data.outcome.clone(), data.levels.clone(), variables)?;
         let all = fit(&model, &RegressionPriors::parse(&options.prior.0)?, options.sampling, context)?;
-        let treatment = model.parameter_names().into_iter().zip(&all.estimates).filter(|(name, _)| name == "treatment");
-        Ok(Fit { estimates: treatment.map(|(_, estimate)| *estimate).collect(), ..all })
+        Ok(all.select(&model.parameter_names().iter().positions(|name| name == "treatment").collect_vec()))
     }
 }
 
@@ -126,6 +154,7 @@ impl Method<RegressionCalibration> for Calibrating {
 pub(crate) fn register(registry: Registry) -> Registry {
     let add = |design: Design<Trial>, (name, family)| design.method(name, move |options| OnTrial(family, options));
     registry
+        .with_model("regression", model::manual(), model::RegressionModel::new)
         .with("trial", Family::ALL.into_iter().fold(Design::default(), add))
         .with("regression-calibration", Design::<RegressionCalibration>::default().method("regression", Calibrating))
 }

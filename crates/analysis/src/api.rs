@@ -1,17 +1,19 @@
 //! What a study's author supplies.
 
-use std::cell::Cell;
+use std::{
+    cell::Cell,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 use simnuts_store::Frame;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
+use crate::Fit;
+
 /// The generator behind every random stream.
 pub type Random = rand::rngs::Xoshiro256PlusPlus;
-
-/// Calibration ranks the truth among this many posterior draws.
-pub const RANK_DRAWS: usize = 99;
 
 /// The settings of one scenario, and how they make a data set. Each field can be a grid axis.
 ///
@@ -32,6 +34,11 @@ pub trait Generator: Serialize + DeserializeOwned + Default + Send + Sync + 'sta
     /// The names of the parameters that have a true value.
     fn parameters(&self) -> Vec<String>;
 
+    /// The same for a user's data, if they depend on its columns.
+    fn parameters_in(&self, _data: &Self::Data) -> Vec<String> {
+        self.parameters()
+    }
+
     /// The parameters that short tables and the report show first.
     fn focus(&self) -> Vec<String> {
         self.parameters()
@@ -44,11 +51,27 @@ pub trait Generator: Serialize + DeserializeOwned + Default + Send + Sync + 'sta
     fn table(&self, data: &Self::Data) -> Frame;
 }
 
+/// One scenario of a generator that is made at run time, from whatever settings a config gives. Any
+/// [`Model`](crate::Model) can analyse its tables.
+pub trait TableGenerator: Send + Sync + 'static {
+    /// The names of the parameters that have a true value.
+    fn parameters(&self) -> Vec<String>;
+
+    /// Makes a data set, with the true value of each parameter. After an error the replicate counts for no method.
+    fn generate(&self, rng: &mut Random) -> Result<(Frame, Vec<f64>)>;
+}
+
 /// A way to analyse the data sets of `G`.
 pub trait Method<G: Generator>: Send + Sync + 'static {
     /// The names of its estimates, in order. Refuses options or scenarios that it cannot work with.
     fn parameters(&self, scenario: &G) -> Result<Vec<String>> {
         Ok(scenario.parameters())
+    }
+
+    /// The same for a user's data.
+    fn parameters_in(&self, scenario: &G, data: &G::Data) -> Result<Vec<String>> {
+        self.parameters(scenario)
+            .map(|own| if own == scenario.parameters() { scenario.parameters_in(data) } else { own })
     }
 
     /// Analyses one data set. An error or a panic becomes a failed fit.
@@ -68,56 +91,22 @@ pub struct Context {
     pub wants_tables: bool,
     /// Whether the study is a calibration, which needs [`Fit::draws`].
     pub wants_draws: bool,
+    /// Set once the answer is no longer wanted.
+    pub stop: Option<&'static AtomicBool>,
 }
 
-/// A method's answer for one parameter. NaN stands for anything that the method does not give.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Estimate {
-    /// The point estimate or the posterior mean.
-    pub estimate: f64,
-    /// Its standard error or the posterior sd.
-    pub std_error: f64,
-    /// The lower end of the interval.
-    pub conf_low: f64,
-    /// The upper end of the interval.
-    pub conf_high: f64,
-    /// R-hat.
-    pub rhat: f64,
-    /// The bulk ESS.
-    pub ess_bulk: f64,
-    /// The tail ESS.
-    pub ess_tail: f64,
-    /// How many units, such as participants, the method could not use.
-    pub lost: Option<u32>,
-}
-
-impl Estimate {
-    /// No answer.
-    pub const MISSING: Self = Self::point(f64::NAN);
-
-    /// An estimate with no standard error.
-    pub const fn point(estimate: f64) -> Self {
-        let none = f64::NAN;
-        Self {
-            estimate,
-            std_error: none,
-            conf_low: none,
-            conf_high: none,
-            rhat: none,
-            ess_bulk: none,
-            ess_tail: none,
-            lost: None,
-        }
-    }
-
-    /// An estimate with an interval of `multiplier` standard errors on each side.
-    pub fn symmetric(estimate: f64, std_error: f64, multiplier: f64) -> Self {
-        let margin = multiplier * std_error;
-        Self { std_error, conf_low: estimate - margin, conf_high: estimate + margin, ..Self::point(estimate) }
+impl Default for Context {
+    fn default() -> Self {
+        Self { seed: 1, level: 0.95, threads: 1, wants_tables: false, wants_draws: false, stop: None }
     }
 }
 
 impl Context {
+    /// Whether the run has been stopped. A long method can ask now and then, and return any error.
+    pub fn should_stop(&self) -> bool {
+        self.stop.is_some_and(|stop| stop.load(Relaxed))
+    }
+
     /// The multiplier for a normal interval at this level.
     pub fn z(&self) -> f64 {
         Normal::standard().inverse_cdf((1.0 + self.level) / 2.0)
@@ -133,28 +122,5 @@ impl Context {
             LAST.set((asked, t.map_or(f64::NAN, |t| t.inverse_cdf((1.0 + self.level) / 2.0))));
         }
         LAST.get().1
-    }
-}
-
-/// A method's answer for one data set.
-#[derive(Clone, Debug, Default)]
-pub struct Fit {
-    /// One for each of the method's parameters.
-    pub estimates: Vec<Estimate>,
-    /// Why the fit has not converged, if it has not. Fits are grouped by the text before the first colon.
-    pub problem: Option<String>,
-    /// Which algorithm ran, where the method has a choice.
-    pub algorithm: String,
-    /// Remarks for the user of a single fit.
-    pub remarks: Vec<String>,
-    /// For each parameter, [`RANK_DRAWS`] nearly independent posterior draws.
-    pub draws: Vec<Vec<f64>>,
-    /// Further tables, such as `draws`, each with the stem of its file's name.
-    pub tables: Vec<(&'static str, Frame)>,
-}
-
-impl From<Vec<Estimate>> for Fit {
-    fn from(estimates: Vec<Estimate>) -> Self {
-        Self { estimates, ..Self::default() }
     }
 }

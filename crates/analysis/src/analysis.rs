@@ -1,0 +1,141 @@
+//! The fits of one data set, and their tables.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use simnuts_store::{Column, Frame, Table};
+
+use crate::{Context, Figure, Fit, Model, Outcome, Reading, Status, estimates::EstimateRows};
+
+/// One method's result on a data set.
+#[derive(Clone, Debug)]
+pub struct MethodResult {
+    /// The method's name.
+    pub method: String,
+    /// The names of its estimates.
+    pub parameters: Vec<String>,
+    /// What a study would store.
+    pub outcome: Outcome,
+    /// All that the method returned.
+    pub fit: Fit,
+}
+
+/// All that is known about one data set.
+#[derive(Clone, Debug, Default)]
+pub struct Analysis {
+    /// The report's title.
+    pub title: String,
+    /// The probability inside each interval.
+    pub level: f64,
+    /// About the data as a whole.
+    pub remarks: Vec<String>,
+    /// What the user must look at.
+    pub warnings: Vec<String>,
+    /// Figures that set the methods side by side.
+    pub figures: Vec<Figure>,
+    /// The data, if they were simulated. The estimates then have a truth.
+    pub simulated: Option<Frame>,
+    /// In the order in which they were asked for.
+    pub results: Vec<MethodResult>,
+}
+
+impl Analysis {
+    /// Fits a model to a table. It is an error if no method gives numbers.
+    pub fn of(model: &dyn Model, table: &Table, context: &Context) -> Result<Self> {
+        let Reading { remarks, warning, figures, methods } = model.read(table)?;
+        let results = methods.into_iter().map(|method| {
+            let (outcome, fit) = Outcome::of(method.parameters.iter().map(|_| f64::NAN), || (method.fit)(context));
+            MethodResult { method: method.name, parameters: method.parameters, outcome, fit }
+        });
+        let results = results.collect_vec();
+        if results.iter().all(|own| own.outcome.status == Status::Failed) {
+            return Err(table.error(
+                results.iter().map(|own| format!("{} failed: {}", own.method, own.outcome.message)).join("; "),
+            ));
+        }
+        let (title, warnings) = (table.file().into(), warning.into_iter().collect());
+        Ok(Self { title, level: context.level, remarks, warnings, figures, simulated: None, results })
+    }
+
+    /// Whether some method gave numbers that should not be trusted.
+    pub fn has_unconverged(&self) -> bool {
+        self.results.iter().any(|own| own.outcome.status == Status::NotConverged)
+    }
+
+    /// The remarks on the data, and then each method's.
+    pub fn all_remarks(&self) -> String {
+        let own = self.results.iter().flat_map(|MethodResult { method, fit, .. }| {
+            let priors = (!fit.priors.is_empty()).then(|| format!("Priors: {}.", fit.priors));
+            let set_aside = fit.attempts.iter().dropping_back(1).filter_map(|attempt| {
+                Some(format!("Set aside an attempt with {}: {}.", attempt.algorithm, attempt.problem.as_ref()?))
+            });
+            priors
+                .into_iter()
+                .chain(set_aside)
+                .chain(fit.remarks.clone())
+                .map(move |remark| format!("{method}: {remark}"))
+        });
+        self.remarks.iter().cloned().chain(own).join("\n")
+    }
+
+    /// The table of `estimates.parquet`, with the notes that a report needs.
+    pub fn estimates(&self) -> Frame {
+        let extras = self.results.iter().flat_map(|own| &own.outcome.extras).map(|extra| extra.0.clone());
+        let mut rows = EstimateRows::new(extras.unique());
+        for own in self.results.iter().sorted_by_key(|own| &own.method) {
+            let order = rows.order(&own.parameters);
+            rows.push(0, 1, &own.method, &order, &own.outcome);
+        }
+        let mut frame = rows.finish(&Frame::default(), false);
+        frame.columns.retain(|name, _| name != "replicate" && (name != "truth" || self.simulated.is_some()));
+        for own in &self.results {
+            frame.notes.extend(
+                own.fit.problem.iter().map(|problem| (format!("advice.{}", own.method), problem.advice.clone())),
+            );
+        }
+        // Methods share their tables, so the first figure of each stands for all.
+        let own_figures = self.results.iter().flat_map(|own| &own.fit.figures).unique_by(|figure| figure.identity());
+        Figure::store(&self.figures.iter().chain(own_figures).cloned().collect_vec(), frame)
+            .noting("kind", "fit")
+            .noting("title", &self.title)
+            .noting("level", self.level)
+            .noting("remarks", self.all_remarks())
+            .noting("warning", self.warnings.join("\n"))
+            .noting("methods", self.results.iter().map(|own| &own.method).join("\n"))
+            .noting("parameters", self.results.iter().flat_map(|own| &own.parameters).unique().join("\n"))
+    }
+
+    /// Every table, by the stem of its file's name.
+    pub fn tables(&self) -> Result<IndexMap<String, Frame>> {
+        let mut files = IndexMap::from_iter(self.simulated.clone().map(|data| ("data".to_owned(), data)));
+        for MethodResult { method, fit, .. } in &self.results {
+            let attempts = (!fit.attempts.is_empty()).then(|| ("attempts", attempts(fit)));
+            for (stem, mut table) in fit.tables.iter().cloned().chain(attempts) {
+                if stem == "draws" {
+                    let stem = if files.contains_key(stem) { format!("draws.{method}") } else { stem.into() };
+                    files.insert(stem, table.noting("method", method));
+                } else {
+                    table.columns.shift_insert(
+                        0,
+                        "method".into(),
+                        Column::texts(std::iter::repeat_n(method, table.rows())),
+                    );
+                    files.entry(stem.into()).or_default().append(table)?;
+                }
+            }
+        }
+        let estimates = self.estimates().noting("tables", files.keys().join("\n"));
+        files.insert("estimates".into(), estimates);
+        Ok(files)
+    }
+}
+
+fn attempts(fit: &Fit) -> Frame {
+    let problems = || fit.attempts.iter().map(|own| own.problem.clone().unwrap_or_default());
+    Frame::default()
+        .with("attempt", Column::counts(1..=fit.attempts.len()))
+        .with("algorithm", Column::texts(fit.attempts.iter().map(|own| &own.algorithm)))
+        .with("draws", Column::counts(fit.attempts.iter().map(|own| own.draws)))
+        .with("reason", Column::texts(problems().map(|problem| problem.reason)))
+        .with("message", Column::texts(problems().map(|problem| problem.message)))
+}

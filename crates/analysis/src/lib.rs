@@ -1,0 +1,33 @@
+//! The one way from data and a method to a result. Nothing here knows a model or a sampler.
+//!
+//! - A [`Generator`] or a [`TableGenerator`] simulates data, and a [`Method`] analyses one generator's data.
+//! - A [`Model`] analyses any table, whether a user's or a generator's.
+//! - A [`Registry`] names them all, for configs and for the command line.
+//!
+//! Every fit goes through [`Outcome::of`], which times it, contains its panics and checks its answer. An [`Analysis`]
+//! is the fits of one data set, and a [`Claim`] writes them to a folder.
+
+mod analysis;
+mod api;
+mod design;
+mod destination;
+pub mod draws;
+pub mod estimates;
+mod figure;
+mod fit;
+mod flag;
+mod model;
+pub mod options;
+mod outcome;
+mod registry;
+
+pub use analysis::{Analysis, MethodResult};
+pub use api::{Context, Generator, Method, Random, TableGenerator};
+pub use design::{Design, NoOptions};
+pub use destination::{Claim, Destination, Record, program_hash};
+pub use figure::{Band, Effect, Figure};
+pub use fit::{Attempt, Estimate, Fit, Problem, RANK_DRAWS};
+pub use flag::{Flag, Manual, Shape};
+pub use model::{Bound, Model, Reading};
+pub use outcome::{Outcome, Row, Status, contained};
+pub use registry::{Prepared, Registry};

@@ -1,0 +1,96 @@
+//! Settings and options: plain values in, checked types out.
+
+use anyhow::Result;
+use itertools::Itertools;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Map, Value};
+use simnuts_store::{InputError, bad_input, did_you_mean};
+
+/// Named values, in the order in which they were written.
+pub type Settings = Map<String, Value>;
+
+/// A setting as a person would write it.
+pub fn describe(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        Value::Array(values) => format!("[{}]", values.iter().map(describe).join(", ")),
+        Value::Object(table) => {
+            format!("{{{}}}", table.iter().map(|(key, value)| format!("{key} = {}", describe(value))).join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+/// Builds a `T` from plain values. A complaint names the key, and guesses at a misspelt one.
+pub fn interpret<T: DeserializeOwned>(values: Settings) -> Result<T> {
+    interpret_blaming(values, ".")
+}
+
+/// As [`interpret`], with the key to name where serde loses track of it, as it does in a flattened struct.
+fn interpret_blaming<T: DeserializeOwned>(values: Settings, suspect: &str) -> Result<T> {
+    serde_path_to_error::deserialize(Value::Object(values)).map_err(|error| {
+        let (path, cause) = (error.path().to_string(), error.inner().to_string());
+        let path = if path == "." { suspect.into() } else { path };
+        let quoted = cause.split('`').skip(1).step_by(2).collect_vec();
+        let message = match quoted.split_first() {
+            Some((unknown, known)) if cause.starts_with("unknown field") => {
+                format!("unknown key `{path}`; {}", did_you_mean(unknown, known))
+            }
+            Some((unknown, known)) if cause.starts_with("unknown variant") => {
+                format!("`{path}` cannot be `{unknown}`; {}", did_you_mean(unknown, known))
+            }
+            _ if path == "." => cause.replace("field", "key"),
+            _ => {
+                let plainly = [
+                    ("usize", "a whole number"),
+                    ("u64", "a whole number"),
+                    ("u32", "a whole number"),
+                    ("f64", "a number"),
+                ];
+                format!(
+                    "`{path}`: {}",
+                    plainly.iter().fold(cause.clone(), |cause, (rust, plain)| cause.replace(rust, plain))
+                )
+            }
+        };
+        InputError(message).into()
+    })
+}
+
+/// Settings as a config gave them, completed from the defaults.
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    /// Every one.
+    pub all: Settings,
+    /// Those that differ from the defaults, sorted by name: what seeds and comparisons use.
+    pub changed: Settings,
+}
+
+impl Resolved {
+    pub(crate) fn new(all: Settings, defaults: &Settings) -> Self {
+        let mut changed =
+            Value::Object(all.clone().into_iter().filter(|(key, value)| defaults.get(key) != Some(value)).collect());
+        changed.sort_all_objects();
+        Self { all, changed: changed.as_object().cloned().unwrap_or_default() }
+    }
+}
+
+/// Builds a `T` from its defaults and the `given` values.
+pub(crate) fn resolve<T: Serialize + DeserializeOwned + Default>(given: &Settings) -> Result<(T, Resolved)> {
+    let as_settings = |value: &T| anyhow::Ok(serde_json::to_value(value)?.as_object().cloned().unwrap_or_default());
+    let defaults = as_settings(&T::default())?;
+    if let Some(unknown) = given.keys().find(|key| !defaults.contains_key(*key)) {
+        bad_input!("unknown key `{unknown}`; {}", did_you_mean(unknown, defaults.keys()));
+    }
+    let over_defaults = |given: Settings| defaults.clone().into_iter().chain(given).collect();
+    let value: T = interpret(over_defaults(given.clone())).map_err(|error| {
+        let alone = |(key, value): (&String, &Value)| {
+            interpret_blaming::<T>(over_defaults(Settings::from_iter([(key.clone(), value.clone())])), key).err()
+        };
+        given.iter().find_map(alone).unwrap_or(error)
+    })?;
+    let all = as_settings(&value)?;
+    Ok((value, Resolved::new(all, &defaults)))
+}
