@@ -1,7 +1,7 @@
 //! The traits that let [`Lanes`] stand inside num-dual's numbers.
 //!
-//! Those traits also compare numbers and ask for signs. Such questions are answered for the first
-//! lane, and kernels use [`Real::if_below`] instead.
+//! Those traits also compare numbers and ask for signs. Lanes have no one answer, but `DualNum` demands
+//! the methods. So they all go through `re`, which fails to compile in any program that calls it.
 
 use std::{cmp::Ordering, fmt, iter};
 
@@ -133,7 +133,10 @@ implement! {
     DualStruct {
         type Real = f64;
         type Inner = Self;
-        fn re(&self) -> f64 { self.lane(0) }
+        fn re(&self) -> f64 {
+            const { assert!(Self::WIDTH == 1, "lanes cannot be compared or read as one number: use `Real::if_below`") };
+            self.lane(0)
+        }
         fn from_inner(inner: &Self) -> Self { *inner }
     }
     Mappable<Self> {

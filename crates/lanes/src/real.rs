@@ -3,6 +3,39 @@
 use num_dual::{Dual, DualNum};
 
 /// `WIDTH` floating-point numbers that are computed side by side.
+///
+/// Lanes may disagree, so a kernel chooses between values with [`Real::if_below`]:
+///
+/// ```
+/// # use simnuts_lanes::{Real, Task, dispatch};
+/// fn kernel<T: Real>(x: T) -> T {
+///     x.if_below(T::zero(), T::zero(), x)
+/// }
+/// # struct Run;
+/// # impl Task for Run {
+/// #     type Output = f64;
+/// #     fn run<Single: Real, Double: Real>(self) -> f64 { kernel(Double::splat(-1.0)).lane(0) }
+/// # }
+/// # assert_eq!(dispatch(Run), 0.0);
+/// ```
+///
+/// A comparison, a test of sign or `re()` stops the build, also through a dual number. The error comes when the kernel
+/// is compiled for lanes, so `cargo build` reports it and `cargo check` does not.
+///
+/// ```compile_fail,E0080
+/// # #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+/// # const _: () = panic!("this processor has no lanes");
+/// # use simnuts_lanes::{Real, Task, dispatch};
+/// fn kernel<T: Real>(x: T) -> T {
+///     if x < T::zero() { T::zero() } else { x }
+/// }
+/// # struct Run;
+/// # impl Task for Run {
+/// #     type Output = f64;
+/// #     fn run<Single: Real, Double: Real>(self) -> f64 { kernel(Double::splat(-1.0)).lane(0) }
+/// # }
+/// # assert_eq!(dispatch(Run), 0.0);
+/// ```
 pub trait Real: DualNum<Primitive = f64> + Copy + Send + Sync {
     /// The number of lanes.
     const WIDTH: usize;
