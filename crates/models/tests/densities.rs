@@ -67,13 +67,15 @@ proptest! {
         let (mut scalar, mut vector) = (model.scalar_posterior(), model.posterior());
         let x = near_the_guess(&mut *scalar, seed);
         vector.recentre(&x);
-        assert_gradient(&*scalar.fixed(Rule(5, 3, 3), &x, None), &x, 1e-6);
-        assert_gradient(&*scalar.fixed(Rule(6, 3, 0), &x, Some(Rule(13, 3, 0))), &x, 1e-6);
+        assert_gradient(&*scalar.fixed(Rule { log_daw: 5, ca: 3, log_jaw: 3 }, &x, None), &x, 1e-6);
+        let survey = Rule { log_daw: 13, ca: 3, log_jaw: 0 };
+        assert_gradient(&*scalar.fixed(Rule { log_daw: 6, ca: 3, log_jaw: 0 }, &x, Some(survey)), &x, 1e-6);
         let joint = scalar.joint(&scalar.model().first_guess());
         assert_gradient(&*joint, &joint.start(&mut Random::seed_from_u64(seed)), 1e-6);
 
         // A block takes the wide rule as a whole, so the rule must be fine enough for that not to matter.
-        let [scalar_marginal, vector_marginal] = [&scalar, &vector].map(|posterior| posterior.moving(Rule(21, 4, 0)));
+        let fine = Rule { log_daw: 21, ca: 4, log_jaw: 0 };
+        let [scalar_marginal, vector_marginal] = [&scalar, &vector].map(|posterior| posterior.moving(fine));
         prop_assert!((scalar_marginal.value(&x) - vector_marginal.value(&x)).abs() < 5e-3);
         prop_assert!((gradient(&*scalar_marginal, &x) - gradient(&*vector_marginal, &x)).amax() < 5e-2);
         // With every participant at one point, the order of their coordinates does not matter.
@@ -107,7 +109,7 @@ fn participants_posteriors_match_a_brute_force_grid() {
     let mut posterior =
         Model { data, design: &data.design, priors, truncation: Truncation::Joint, with_averages: false }.posterior();
     let (x, mut reported) = (near_the_guess(&mut *posterior, 1), Vec::new());
-    posterior.moving(Rule(7, 3, 0)).report(&x, &mut reported);
+    posterior.moving(Rule { log_daw: 7, ca: 3, log_jaw: 0 }).report(&x, &mut reported);
     let found = posterior.participants(&vec![&x[..]; 200], 0.95);
 
     let means = posterior.participant_means(&[&x]);

@@ -12,7 +12,7 @@ use simnuts_sampler::{LogDensity, Random, Run, Whitening, diagnostics::mean_and_
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
 /// The rule that takes over where fixed nodes cannot serve.
-const BEYOND_THE_FENCE: Rule = Rule(11, 4, 0);
+const BEYOND_THE_FENCE: Rule = Rule { log_daw: 11, ca: 4, log_jaw: 0 };
 /// How much narrower than at the mode the population is made, to find where fixed nodes fail.
 const NARROWINGS: [f64; 7] = [1.1, 1.2, 1.3, 1.4, 1.55, 1.7, 1.9];
 /// The error of the log-density at which they count as failing. Few draws go so far out.
@@ -42,9 +42,9 @@ impl<'a> Reference<'a> {
     pub fn new(posterior: &'a dyn Posterior, normal: &'a Whitening) -> Self {
         // Errors add up over participants, so the rule grows with them.
         let (rule, keeps_nodes) = match posterior.model().data.ids.len() {
-            ..=2_500 => (Rule(15, 5, 3), true),
-            2_501..=25_000 => (Rule(21, 6, 3), false),
-            _ => (Rule(31, 7, 3), false),
+            ..=2_500 => (Rule { log_daw: 15, ca: 5, log_jaw: 3 }, true),
+            2_501..=25_000 => (Rule { log_daw: 21, ca: 6, log_jaw: 3 }, false),
+            _ => (Rule { log_daw: 31, ca: 7, log_jaw: 3 }, false),
         };
         let (mode, moving) = (normal.centre.as_slice(), posterior.moving(rule));
         let placed = keeps_nodes.then(|| posterior.fixed(rule, mode, None));
@@ -129,7 +129,7 @@ impl<'a> Reference<'a> {
     /// A population narrower than the gaps between nodes has a false peak on each of them, which
     /// would trap a chain. Moving nodes take over before that.
     pub fn fixed(&self, rule: Rule, probed: &[f64]) -> Approximation<'_> {
-        let survey = Rule((self.rule.0 - 2).max(2 * rule.0 + 1), 3, 0);
+        let survey = Rule { log_daw: (self.rule.log_daw - 2).max(2 * rule.log_daw + 1), ca: 3, log_jaw: 0 };
         let usual = self.tilted(self.posterior.fixed(rule, self.mode(), Some(survey)));
         let probes = self.probes();
         let holding =

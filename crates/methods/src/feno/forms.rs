@@ -14,10 +14,18 @@ use super::approximation::{MeasuredError, Reference};
 const MAX_ERROR: f64 = 0.07;
 /// Rules whose nodes stay fixed, which serve while the posterior is narrow. Each comes with the share
 /// of the posterior beyond its reach at which the next rule becomes cheaper.
-const FIXED_RULES: [(Rule, f64); 3] = [(Rule(6, 3, 0), 0.025), (Rule(8, 4, 0), 0.07), (Rule(12, 6, 0), 0.2)];
+const FIXED_RULES: [(Rule, f64); 3] = [
+    (Rule { log_daw: 6, ca: 3, log_jaw: 0 }, 0.025),
+    (Rule { log_daw: 8, ca: 4, log_jaw: 0 }, 0.07),
+    (Rule { log_daw: 12, ca: 6, log_jaw: 0 }, 0.2),
+];
 /// Rules whose nodes are placed afresh at every evaluation, which costs fifteen times as much.
-const MOVING_RULES: [Rule; 3] = [Rule(7, 3, 0), Rule(11, 4, 0), Rule(12, 4, 3)];
-pub(super) const SEARCH_RULE: Rule = Rule(7, 3, 0);
+const MOVING_RULES: [Rule; 3] = [
+    Rule { log_daw: 7, ca: 3, log_jaw: 0 },
+    Rule { log_daw: 11, ca: 4, log_jaw: 0 },
+    Rule { log_daw: 12, ca: 4, log_jaw: 3 },
+];
+pub(super) const SEARCH_RULE: Rule = Rule { log_daw: 7, ca: 3, log_jaw: 0 };
 
 /// How the participants' parameters are dealt with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

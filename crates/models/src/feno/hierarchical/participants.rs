@@ -36,7 +36,7 @@ pub(super) fn means<T: Real>(hierarchy: &Hierarchy<T>, draws: &[&[f64]]) -> Vec<
     each(
         hierarchy,
         draws,
-        |_| Points::gauss(Rule(7, 3, 2)),
+        |_| Points::gauss(Rule { log_daw: 7, ca: 3, log_jaw: 2 }),
         |samples, parameter| {
             let mean = mean(samples, parameter);
             (0..T::WIDTH).map(|lane| mean.lane(lane)).collect()
@@ -53,7 +53,7 @@ fn each<T: Real, D: Copy + Default + Send>(
 ) -> Vec<[D; 4]> {
     let prepare = |(index, x): (usize, &&[f64])| (Population::new(&hierarchy.model, x), points(index));
     let draws: Vec<_> = draws.iter().enumerate().map(prepare).collect();
-    let probe = Points::gauss(Rule(11, 2, 0));
+    let probe = Points::gauss(Rule { log_daw: 11, ca: 2, log_jaw: 0 });
     let by_block =
         hierarchy.blocks.par_iter().zip(&hierarchy.centres).map_init(Vec::new, |samples, (block, &centre)| {
             sample(block, centre, &draws, &probe, samples);

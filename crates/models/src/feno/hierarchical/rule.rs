@@ -7,16 +7,21 @@ use nalgebra::{DMatrix, DVector};
 use simnuts_lanes::Real;
 use statrs::distribution::{ContinuousCDF, Normal};
 
-/// The numbers of nodes for `log_daw`, for `ca` at each of those, and for `log_jaw` at each of those.
-///
-/// With 0 for the last, that integral is done in closed form.
+/// The numbers of nodes in a participant's three nested integrals.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rule(pub usize, pub usize, pub usize);
+pub struct Rule {
+    /// Nodes for `log_daw`.
+    pub log_daw: usize,
+    /// Nodes for `ca`, at each of those.
+    pub ca: usize,
+    /// Nodes for `log_jaw`, at each of those. With 0, that integral is done in closed form.
+    pub log_jaw: usize,
+}
 
 impl std::fmt::Display for Rule {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{}x{}", self.0, self.1)?;
-        if self.2 > 0 { write!(f, "x{}", self.2) } else { Ok(()) }
+        write!(f, "{}x{}", self.log_daw, self.ca)?;
+        if self.log_jaw > 0 { write!(f, "x{}", self.log_jaw) } else { Ok(()) }
     }
 }
 
@@ -119,7 +124,7 @@ fn truncated(count: usize) -> Arc<[Point]> {
 }
 
 impl Points {
-    pub fn gauss(Rule(outer, middle, inner): Rule) -> Self {
+    pub fn gauss(Rule { log_daw: outer, ca: middle, log_jaw: inner }: Rule) -> Self {
         static TABLES: [OnceLock<Arc<[Point]>>; 16] = [const { OnceLock::new() }; 16];
         let table = Arc::clone(TABLES[middle].get_or_init(|| truncated(middle)));
         let (wide, outer) = (even((4 * outer).min(48), 0.5), hermite(outer));
