@@ -3,6 +3,8 @@
 //! Its error is the sd, over posterior draws, of the difference between the two log-densities.
 //! Reweighting the draws by that difference would move no posterior mean by more than so many
 //! posterior sds.
+//!
+//! Nodes that are fixed at the mode serve only in a trust region around it. Moving nodes take over outside.
 
 use std::sync::OnceLock;
 
@@ -11,12 +13,12 @@ use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
 use simnuts_sampler::{LogDensity, Random, Run, Whitening, diagnostics::mean_and_variance};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
-/// The rule that takes over where fixed nodes cannot serve.
-const BEYOND_THE_FENCE: Rule = Rule { log_daw: 11, ca: 4, log_jaw: 0 };
+/// The rule that takes over outside the trust region of fixed nodes.
+const FALLBACK_RULE: Rule = Rule { log_daw: 11, ca: 4, log_jaw: 0 };
 /// How much narrower than at the mode the population is made, to find where fixed nodes fail.
 const NARROWINGS: [f64; 7] = [1.1, 1.2, 1.3, 1.4, 1.55, 1.7, 1.9];
 /// The error of the log-density at which they count as failing. Few draws go so far out.
-const MAX_ERROR_AT_THE_FENCE: f64 = 0.2;
+const MAX_PROBE_ERROR: f64 = 0.2;
 /// The most draws at which an error is measured.
 const MOST_CHECKED: usize = 500;
 /// The kurtosis of a quadratic form of four terms, which is what an error is like. Few draws would understate it.
@@ -62,9 +64,9 @@ impl<'a> Reference<'a> {
         (at_mode[0] / here[0]).max(at_mode[1] / here[1])
     }
 
-    /// Whether nodes fixed at the mode can serve at `x`, if they resolve a narrowing of `fence`.
-    fn is_inside(&self, x: &[f64], fence: f64) -> bool {
-        self.narrowing(x) <= fence && self.posterior.model().is_within_reach(self.mode(), x)
+    /// Whether nodes fixed at the mode can serve at `x`, if they resolve `max_narrowing`.
+    fn is_in_trust_region(&self, x: &[f64], max_narrowing: f64) -> bool {
+        self.narrowing(x) <= max_narrowing && self.posterior.model().is_within_reach(self.mode(), x)
     }
 
     /// The draws at which an error is first measured. A small study has a wide posterior, whose corners take
@@ -90,7 +92,7 @@ impl<'a> Reference<'a> {
         if !are_close {
             return draws.iter().map(|x| moving.value(x)).collect();
         }
-        let is_resolved = |x: &[f64]| self.is_inside(x, 1.001 * NARROWINGS[NARROWINGS.len() - 1]);
+        let is_resolved = |x: &[f64]| self.is_in_trust_region(x, 1.001 * NARROWINGS[NARROWINGS.len() - 1]);
         let fixed = match &self.placed {
             Some(placed) => draws.iter().map(|x| placed.value(x)).collect(),
             None => self.posterior.fixed_values(self.rule, self.mode(), draws),
@@ -121,7 +123,7 @@ impl<'a> Reference<'a> {
     /// The marginal form with nodes placed afresh at every evaluation.
     pub fn moving(&self, rule: Rule) -> Approximation<'_> {
         let usual = self.levelled(self.posterior.moving(rule));
-        Approximation { reference: self, usual, fence: None, beyond: OnceLock::new() }
+        Approximation { reference: self, usual, max_narrowing: None, fallback: OnceLock::new() }
     }
 
     /// The marginal form with fixed nodes. `probed` has the fine values at [`Reference::probes`].
@@ -133,9 +135,9 @@ impl<'a> Reference<'a> {
         let usual = self.tilted(self.posterior.fixed(rule, self.mode(), Some(survey)));
         let probes = self.probes();
         let holding =
-            probes.iter().zip(probed).take_while(|(x, fine)| (usual.value(x) - **fine).abs() <= MAX_ERROR_AT_THE_FENCE);
-        let fence = Some(NARROWINGS[..holding.count()].last().copied().unwrap_or(1.0));
-        Approximation { reference: self, usual, fence, beyond: OnceLock::new() }
+            probes.iter().zip(probed).take_while(|(x, fine)| (usual.value(x) - **fine).abs() <= MAX_PROBE_ERROR);
+        let max_narrowing = Some(NARROWINGS[..holding.count()].last().copied().unwrap_or(1.0));
+        Approximation { reference: self, usual, max_narrowing, fallback: OnceLock::new() }
     }
 }
 
@@ -162,24 +164,24 @@ pub(super) struct Approximation<'a> {
     reference: &'a Reference<'a>,
     usual: Matched<'a>,
     /// For fixed nodes, the narrowing beyond which another rule takes over.
-    fence: Option<f64>,
+    max_narrowing: Option<f64>,
     /// That rule, which many fits never need.
-    beyond: OnceLock<Matched<'a>>,
+    fallback: OnceLock<Matched<'a>>,
 }
 
 impl<'a> Approximation<'a> {
     fn is_beyond(&self, x: &[f64]) -> bool {
-        self.fence.is_some_and(|fence| !self.reference.is_inside(x, fence))
+        self.max_narrowing.is_some_and(|max_narrowing| !self.reference.is_in_trust_region(x, max_narrowing))
     }
 
     fn rule_at(&self, x: &[f64]) -> &Matched<'a> {
         if !self.is_beyond(x) {
             return &self.usual;
         }
-        self.beyond.get_or_init(|| self.reference.levelled(self.reference.posterior.moving(BEYOND_THE_FENCE)))
+        self.fallback.get_or_init(|| self.reference.levelled(self.reference.posterior.moving(FALLBACK_RULE)))
     }
 
-    /// About the share of the posterior that lies beyond the fence.
+    /// About the share of the posterior that lies beyond the trust region.
     pub fn share_beyond(&self, normal: &Whitening, rng: &mut Random) -> f64 {
         const DRAWS: usize = 200;
         (0..DRAWS).filter(|_| self.is_beyond(&normal.draw(rng))).count() as f64 / DRAWS as f64
@@ -197,7 +199,7 @@ impl<'a> Approximation<'a> {
         loop {
             // Twice as many evenly spaced draws lie between the earlier ones.
             let draws = run.thinned_positions(count).map(<[f64]>::to_vec).collect_vec();
-            check.fine_values.extend(self.reference.values(&draws, self.fence.is_some()));
+            check.fine_values.extend(self.reference.values(&draws, self.max_narrowing.is_some()));
             check.draws.extend(draws);
             let error = self.error(&check);
             count *= 2;

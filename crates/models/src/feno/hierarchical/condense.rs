@@ -109,7 +109,7 @@ pub(super) fn place<T: Real>(
     let (ridge, mut nodes) = (locate(block, population, centre, 2), Nodes::default());
     follow(block, population, &ridge, in_lanes(&survey.outer), survey, &mut nodes);
     let mut outer = &survey.outer;
-    if nodes.spill(survey) {
+    if nodes.miss_a_tail(survey) {
         outer = &survey.wide;
         follow(block, population, &ridge, in_lanes(outer), survey, &mut nodes);
     }

@@ -44,7 +44,7 @@ impl<T: Real> Default for Nodes<T> {
 
 impl<T: Real> Nodes<T> {
     /// Whether some participant's posterior reaches beyond these nodes, which are those of `points`.
-    pub fn spill(&self, points: &Points) -> bool {
+    pub fn miss_a_tail(&self, points: &Points) -> bool {
         (0..T::WIDTH).any(|lane| self.edge.lane(lane) > points.max_edge)
     }
 
@@ -229,7 +229,7 @@ pub(super) fn place<T: Real>(
 ) {
     let ridge = locate(block, population, centre, 2);
     follow(block, population, &ridge, in_lanes(&points.outer), points, nodes);
-    if nodes.spill(points) {
+    if nodes.miss_a_tail(points) {
         follow(block, population, &ridge, in_lanes(&points.wide), points, nodes);
     }
 }
