@@ -3,10 +3,10 @@
 //! The motion under a standard normal is a rotation, which is done exactly. Kicks supply the rest
 //! of the force. A quarter turn gives an independent draw when that rest is zero.
 //!
-//! A trajectory that loses too much energy is run again with more care: with exact gradients if it
+//! A trajectory that loses too much energy is refined: run again with exact gradients if it
 //! followed the cubic expansion, and then with smaller steps. That stays exact, because the result
-//! is accepted only if the way back would have needed the same care (as in WALNUTS; Bou-Rabee,
-//! Carpenter, Kleppe and Liu, 2025). A draw is divergent if no level of care is enough.
+//! is accepted only if the way back would have needed the same refinement (as in WALNUTS; Bou-Rabee,
+//! Carpenter, Kleppe and Liu, 2025). A draw is divergent if no level of refinement is enough.
 
 use std::f64::consts::FRAC_PI_2;
 
@@ -91,9 +91,9 @@ impl Point {
     }
 }
 
-/// One way to run a trajectory.
+/// How finely a trajectory is integrated.
 #[derive(Clone, Copy)]
-struct Care<'a> {
+struct Refinement<'a> {
     steps: u32,
     cubic: Option<&'a Cubic>,
 }
@@ -116,7 +116,7 @@ impl Integrator<'_> {
     }
 
     /// Moves `point` along a trajectory. Returns false as soon as its energy strays.
-    fn run(&mut self, point: &mut Point, duration: f64, Care { steps, cubic }: Care) -> bool {
+    fn run(&mut self, point: &mut Point, duration: f64, Refinement { steps, cubic }: Refinement) -> bool {
         let step = duration / f64::from(steps);
         let (turn, mut lowest, mut highest) = (step.sin_cos(), point.energy(), point.energy());
         let mut keeps_energy = |point: &Point| {
@@ -187,24 +187,25 @@ impl HmcChain<'_> {
         let Self { integrator, cubic, trajectory, here, proposal, way_back, rng } = self;
         let duration = trajectory.duration * (1.0 + trajectory.jitter * rng.random_range(-1.0..1.0));
         let steps = (duration / trajectory.step_size + rng.random::<f64>()).clamp(1.0, MAX_STEPS) as u32;
-        let exact = (0..=HALVINGS).map(|halvings| Care { steps: steps << halvings, cubic: None });
-        let levels = cubic.map(|cubic| Care { steps, cubic: Some(cubic) }).into_iter().chain(exact);
+        let exact = (0..=HALVINGS).map(|halvings| Refinement { steps: steps << halvings, cubic: None });
+        let levels = cubic.map(|cubic| Refinement { steps, cubic: Some(cubic) }).into_iter().chain(exact);
         here.momentum.fill_with(|| standard_normal(rng));
         integrator.evaluations = 0;
 
-        let found = levels.clone().enumerate().find(|&(_, care)| {
+        let found = levels.clone().enumerate().find(|&(_, refinement)| {
             proposal.copy_from(here);
-            integrator.run(proposal, duration, care)
+            integrator.run(proposal, duration, refinement)
         });
         let (mut acceptance, mut step_size) = (0.0, duration / f64::from(steps));
-        if let Some((level, care)) = found {
+        if let Some((level, refinement)) = found {
             let probability = (here.energy() - proposal.energy()).exp().min(1.0);
-            (acceptance, step_size) = (if level == 0 { probability } else { 0.0 }, duration / f64::from(care.steps));
-            let needs_as_much_care = |care| {
+            (acceptance, step_size) =
+                (if level == 0 { probability } else { 0.0 }, duration / f64::from(refinement.steps));
+            let fails_on_way_back = |refinement| {
                 way_back.copy_from(proposal);
-                !integrator.run(way_back, -duration, care)
+                !integrator.run(way_back, -duration, refinement)
             };
-            if rng.random::<f64>() < probability && levels.take(level).all(needs_as_much_care) {
+            if rng.random::<f64>() < probability && levels.take(level).all(fails_on_way_back) {
                 std::mem::swap(here, proposal);
             }
         }
