@@ -90,14 +90,14 @@ impl Generator for RegressionCalibration {
         let (mut model, given) = self.blank().expect("`check` has built it");
         let priors = given.resolve(&model);
         let scales = priors.scales.iter().map(|&(prior, bound)| prior.draw_above(bound, rng)).collect_vec();
-        let wiggles = model.smooths.iter().zip(&scales[model.noise_count()..]);
+        let smooths_with_sds = model.smooths.iter().zip(&scales[model.noise_count()..]);
         let mut values = Values {
             location: (1..model.levels.len().max(2))
                 .map(|_| priors.location.draw(rng))
                 .sorted_by(f64::total_cmp)
                 .collect(),
             slopes: priors.slope_units.iter().map(|unit| priors.slope.draw(rng) * unit).collect(),
-            wiggles: wiggles
+            penalised: smooths_with_sds
                 .map(|(smooth, sd)| DVector::from_fn(smooth.basis.ncols() - 1, |_, _| sd * draw::normal(rng)))
                 .collect(),
             scales,

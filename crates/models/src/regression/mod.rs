@@ -93,7 +93,7 @@ pub struct Values {
     /// For one sd of each column of the design, then of each smooth's linear part.
     pub slopes: Vec<f64>,
     /// For each smooth, the coefficients of its penalised columns.
-    pub wiggles: Vec<DVector<f64>>,
+    pub penalised: Vec<DVector<f64>>,
     /// `sigma` and `nu` where the family has them, then each smooth's sd.
     pub scales: Vec<f64>,
 }
@@ -181,7 +181,7 @@ impl Regression {
 
     /// The coefficients of one smooth's basis.
     pub fn smooth_coefficients(&self, values: &Values, smooth: usize) -> DVector<f64> {
-        values.wiggles[smooth].clone().insert_row(0, values.slopes[self.design.width() - 1 + smooth])
+        values.penalised[smooth].clone().insert_row(0, values.slopes[self.design.width() - 1 + smooth])
     }
 
     /// η in each row.

@@ -28,16 +28,16 @@ use super::{
 };
 use crate::softplus;
 
-/// One rotated coefficient of a smooth. Its likelihood is about exp(`pull` w − `information` w² / 2).
+/// One rotated, penalised coefficient of a smooth. Its likelihood is about exp(`pull` w − `information` w² / 2).
 #[derive(Clone, Copy)]
-struct Wiggle {
+struct Penalised {
     /// The place of its smooth's sd among the scales.
     scale: usize,
     information: f64,
     pull: f64,
 }
 
-impl Wiggle {
+impl Penalised {
     /// The coefficient, and its approximate posterior sd, given the smooth's sd.
     fn at<D: DualNum<Primitive = f64> + Copy>(&self, z: f64, sd: D) -> (D, D) {
         let variance = ((sd * sd).recip() + self.information).recip();
@@ -56,11 +56,11 @@ pub struct RegressionPosterior<'a> {
     unit: f64,
     /// The threshold from which the others are measured.
     anchor: usize,
-    wiggles: Vec<Wiggle>,
+    penalised: Vec<Penalised>,
     rotations: Vec<DMatrix<f64>>,
     /// The linear columns' share of each rotated column, which the sampled slopes absorb.
     absorbed: DMatrix<f64>,
-    /// Where the slopes, the wiggles and the scales lie among the coordinates.
+    /// Where the slopes, the penalised coefficients and the scales lie among the coordinates.
     parts: [Range<usize>; 3],
     start: Vec<f64>,
     /// For Student-t errors, a fit near each mode that gross errors in the data could make.
@@ -79,15 +79,15 @@ impl<'a> RegressionPosterior<'a> {
         } else {
             Vec::new()
         };
-        let (mut wiggles, mut rotations, mut absorbed) = (Vec::new(), Vec::new(), DMatrix::zeros(linear, 0));
+        let (mut penalised, mut rotations, mut absorbed) = (Vec::new(), Vec::new(), DMatrix::zeros(linear, 0));
         for (index, smooth) in model.smooths.iter().enumerate() {
-            let (fixed, penalised) = (columns.columns(0, linear), smooth.basis.columns(1, smooth.basis.ncols() - 1));
+            let (fixed, basis) = (columns.columns(0, linear), smooth.basis.columns(1, smooth.basis.ncols() - 1));
             let shares =
-                fixed.tr_mul(&fixed).cholesky().expect("the columns are independent").solve(&fixed.tr_mul(&penalised));
-            let rest = penalised - fixed * &shares;
+                fixed.tr_mul(&fixed).cholesky().expect("the columns are independent").solve(&fixed.tr_mul(&basis));
+            let rest = basis - fixed * &shares;
             let eigen = rest.tr_mul(&rest).symmetric_eigen();
             let scale = model.noise_count() + index;
-            wiggles.extend(eigen.eigenvalues.iter().map(|&size| Wiggle {
+            penalised.extend(eigen.eigenvalues.iter().map(|&size| Penalised {
                 scale,
                 information: size.max(0.0),
                 pull: 0.0,
@@ -103,24 +103,28 @@ impl<'a> RegressionPosterior<'a> {
         };
         let anchor =
             (0..locations).min_by(|&a, &b| (below(a) - 0.5).abs().total_cmp(&(below(b) - 0.5).abs())).unwrap_or(0);
-        let first_wiggle = locations + linear - 1;
-        let first_scale = first_wiggle + wiggles.len();
+        let first_penalised = locations + linear - 1;
+        let first_scale = first_penalised + penalised.len();
         let mut posterior = Self {
             model,
             likelihood: likelihood::new(model.family, &columns, &outcome),
             centre,
             unit: variance.sqrt(),
             anchor,
-            wiggles,
+            penalised,
             rotations,
             absorbed: absorbed.remove_row(0),
-            parts: [locations..first_wiggle, first_wiggle..first_scale, first_scale..first_scale + priors.scales.len()],
+            parts: [
+                locations..first_penalised,
+                first_penalised..first_scale,
+                first_scale..first_scale + priors.scales.len(),
+            ],
             start: vec![0.0; first_scale + priors.scales.len()],
             lines,
             priors,
         };
         if !model.smooths.is_empty() {
-            posterior.fit_wiggles()?;
+            posterior.fit_penalised()?;
         }
         Ok(posterior)
     }
@@ -147,8 +151,8 @@ impl<'a> RegressionPosterior<'a> {
         Some(normal)
     }
 
-    /// Matches each wiggle's approximate likelihood to the real one at the mode.
-    fn fit_wiggles(&mut self) -> Result<()> {
+    /// Matches each penalised coefficient's approximate likelihood to the real one at the mode.
+    fn fit_penalised(&mut self) -> Result<()> {
         const NUDGE: f64 = 1e-3;
         let mut starts = self.mode_starts();
         starts.resize(starts.len().max(1), self.start(&mut Random::seed_from_u64(0)));
@@ -163,9 +167,9 @@ impl<'a> RegressionPosterior<'a> {
         let (here, first) = (gradient(coefficients), 1 + self.parts[0].len());
         coefficients[0] += NUDGE;
         let per_row = ((here[0] - gradient(coefficients)[0]) / NUDGE / self.model.outcome.len() as f64).abs();
-        for (k, wiggle) in self.wiggles.iter_mut().enumerate() {
-            wiggle.information *= per_row;
-            wiggle.pull = here[first + k] + wiggle.information * coefficients[first + k];
+        for (k, term) in self.penalised.iter_mut().enumerate() {
+            term.information *= per_row;
+            term.pull = here[first + k] + term.information * coefficients[first + k];
         }
         self.start[self.parts[1].clone()].fill(0.0);
         Ok(())
@@ -186,17 +190,17 @@ impl<'a> RegressionPosterior<'a> {
 
     /// Writes the arguments of the likelihood to `numbers`.
     fn unpack<'n>(&self, x: &[f64], numbers: &'n mut [f64]) -> (&'n mut [f64], &'n mut [f64]) {
-        let [slopes, wiggles, _] = &self.parts;
-        let (coefficients, own) = numbers.split_at_mut(1 + slopes.len() + wiggles.len());
+        let [slopes, penalised, _] = &self.parts;
+        let (coefficients, own) = numbers.split_at_mut(1 + slopes.len() + penalised.len());
         coefficients[1..=slopes.len()].copy_from_slice(&x[slopes.clone()]);
         let mut sd = (usize::MAX, 0.0);
-        for ((coefficient, wiggle), &z) in
-            coefficients[1 + slopes.len()..].iter_mut().zip(&self.wiggles).zip(&x[wiggles.clone()])
+        for ((coefficient, term), &z) in
+            coefficients[1 + slopes.len()..].iter_mut().zip(&self.penalised).zip(&x[penalised.clone()])
         {
-            if sd.0 != wiggle.scale {
-                sd = (wiggle.scale, self.scale(x, wiggle.scale).0);
+            if sd.0 != term.scale {
+                sd = (term.scale, self.scale(x, term.scale).0);
             }
-            *coefficient = wiggle.at(z, sd.1).0;
+            *coefficient = term.at(z, sd.1).0;
         }
         if self.model.family == Family::Ordinal {
             own[self.anchor] = x[self.anchor];
@@ -218,7 +222,7 @@ impl<'a> RegressionPosterior<'a> {
         (coefficients[1 + k] - absorbed) * self.unit
     }
 
-    fn values_without_wiggles(&self, x: &[f64], numbers: &mut [f64]) -> Values {
+    fn values_without_penalised(&self, x: &[f64], numbers: &mut [f64]) -> Values {
         let (coefficients, own) = self.unpack(x, numbers);
         Values {
             location: if self.model.family == Family::Ordinal {
@@ -227,7 +231,7 @@ impl<'a> RegressionPosterior<'a> {
                 vec![self.centre + self.unit * x[0]]
             },
             slopes: (0..self.parts[0].len()).map(|k| self.slope(coefficients, k)).collect(),
-            wiggles: Vec::new(),
+            penalised: Vec::new(),
             scales: (0..self.parts[2].len()).map(|k| self.scale(x, k)).map(|(scale, unit)| scale * unit).collect(),
         }
     }
@@ -235,12 +239,12 @@ impl<'a> RegressionPosterior<'a> {
     /// The parameters at the coordinates `x`.
     pub fn values(&self, x: &[f64]) -> Values {
         let mut numbers = vec![0.0; x.len() + 1];
-        let values = self.values_without_wiggles(x, &mut numbers);
+        let values = self.values_without_penalised(x, &mut numbers);
         let mut rotated = numbers[1 + self.parts[0].len()..].iter().map(|w| w * self.unit);
-        let wiggles = self.rotations.iter().map(|rotation| {
+        let penalised = self.rotations.iter().map(|rotation| {
             rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref().take(rotation.ncols()))
         });
-        Values { wiggles: wiggles.collect(), ..values }
+        Values { penalised: penalised.collect(), ..values }
     }
 }
 
@@ -250,7 +254,7 @@ impl LogDensity for RegressionPosterior<'_> {
     }
 
     fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
-        let ([slopes, wiggles, scales], priors) = (&self.parts, &self.priors);
+        let ([slopes, penalised, scales], priors) = (&self.parts, &self.priors);
         let mut scratch = vec![0.0; 2 * (x.len() + 1)];
         let (numbers, adjoints) = scratch.split_at_mut(x.len() + 1);
         let (coefficients, own) = self.unpack(x, numbers);
@@ -274,11 +278,11 @@ impl LogDensity for RegressionPosterior<'_> {
             (total, gradient[0]) = (total + value, by_coefficient[0] + slope * self.unit);
         }
 
-        let (by_slope, by_wiggle) = by_coefficient[1..].split_at_mut(slopes.len());
+        let (by_slope, by_penalised) = by_coefficient[1..].split_at_mut(slopes.len());
         for (k, unit) in priors.slope_units.iter().enumerate() {
             let mut add = |k: usize, by_prior: f64| {
                 by_slope[k] += by_prior;
-                by_wiggle
+                by_penalised
                     .iter_mut()
                     .zip(self.absorbed.row(k).iter())
                     .for_each(|(slope, share)| *slope -= by_prior * share);
@@ -302,15 +306,15 @@ impl LogDensity for RegressionPosterior<'_> {
             let (scale, unit) = self.scale(x, k);
             let (value, slope) = prior.with_slope(scale * unit);
             let mut by_scale = slope * unit + if k < self.model.noise_count() { by_own[k] } else { 0.0 };
-            // Each wiggle is N(0, scale), and its standardisation has a Jacobian.
+            // Each penalised coefficient is N(0, scale), and its standardisation has a Jacobian.
             let (sd, mut jacobian) = (Dual64::from_re(scale).derivative(), Dual64::from_re(1.0));
-            for (j, wiggle) in self.wiggles.iter().enumerate().filter(|(_, wiggle)| wiggle.scale == k) {
-                let (coefficient, spread) = wiggle.at(x[wiggles.start + j], sd);
+            for (j, term) in self.penalised.iter().enumerate().filter(|(_, term)| term.scale == k) {
+                let (coefficient, spread) = term.at(x[penalised.start + j], sd);
                 let log_prior = (coefficient / sd).powi(2) * -0.5;
                 jacobian *= spread / sd;
                 total += log_prior.re;
-                by_scale += log_prior.eps + by_wiggle[j] * coefficient.eps;
-                gradient[wiggles.start + j] = (by_wiggle[j] - coefficient.re / (scale * scale)) * spread.re;
+                by_scale += log_prior.eps + by_penalised[j] * coefficient.eps;
+                gradient[penalised.start + j] = (by_penalised[j] - coefficient.re / (scale * scale)) * spread.re;
             }
             total += value + x[scales.start + k] + jacobian.re.ln();
             gradient[scales.start + k] = (by_scale + jacobian.eps / jacobian.re) * (scale - bound) + 1.0;
@@ -323,7 +327,7 @@ impl LogDensity for RegressionPosterior<'_> {
     }
 
     fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
-        self.model.report(&self.values_without_wiggles(x, &mut vec![0.0; x.len() + 1]), reported);
+        self.model.report(&self.values_without_penalised(x, &mut vec![0.0; x.len() + 1]), reported);
     }
 
     fn start(&self, rng: &mut Random) -> Vec<f64> {
@@ -333,7 +337,7 @@ impl LogDensity for RegressionPosterior<'_> {
 
     fn mode_starts(&self) -> Vec<Vec<f64>> {
         // With smooths, `start` is a mode already.
-        let known = (!self.lines.is_empty() && !self.wiggles.is_empty()).then(|| self.start.clone());
+        let known = (!self.lines.is_empty() && !self.penalised.is_empty()).then(|| self.start.clone());
         known.into_iter().chain(self.lines.iter().map(|line| self.start_at(line))).collect()
     }
 

@@ -33,7 +33,7 @@ pub struct Smooth {
     mixing: DMatrix<f64>,
 }
 
-/// The wiggly functions, then 1 and x.
+/// The penalised functions, then 1 and x.
 #[derive(Clone, Debug)]
 struct RawBasis {
     centre: f64,
@@ -72,10 +72,10 @@ fn kernel_times(x: &[f64], knots: &[f64], weights: &DMatrix<f64>) -> DMatrix<f64
 
 impl RawBasis {
     fn at(&self, values: &[f64]) -> DMatrix<f64> {
-        let (x, wiggly) =
+        let (x, penalised) =
             (values.iter().map(|value| (value - self.centre) / self.scale).collect_vec(), self.weights.ncols());
-        let mut raw = kernel_times(&x, &self.knots, &self.weights).resize_horizontally(wiggly + 2, 1.0);
-        raw.column_mut(wiggly + 1).copy_from_slice(&x);
+        let mut raw = kernel_times(&x, &self.knots, &self.weights).resize_horizontally(penalised + 2, 1.0);
+        raw.column_mut(penalised + 1).copy_from_slice(&x);
         raw
     }
 }
