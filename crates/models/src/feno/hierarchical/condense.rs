@@ -21,9 +21,9 @@ struct Recurrence<T> {
 }
 
 impl<T: Real> Recurrence<T> {
-    /// Stieltjes' procedure.
+    /// Stieltjes' procedure, for a distribution in each lane. Each lane's `masses` must sum to 1.
     #[inline(always)]
-    fn new(points: &[f64], masses: &[T], degree: usize) -> Self {
+    fn stieltjes(points: &[f64], masses: &[T], degree: usize) -> Self {
         let (mut previous, mut current) = (vec![T::zero(); points.len()], vec![T::one(); points.len()]);
         let (mut diagonal, mut beside, mut inverse_beside) = (Vec::new(), vec![T::zero()], Vec::new());
         for k in 0..degree {
@@ -124,7 +124,7 @@ pub(super) fn place<T: Real>(
             for (mass, point) in masses.iter_mut().zip(outer) {
                 *mass += T::splat(1e-6 * point.share());
             }
-            let recurrence = Recurrence::new(&surveyed, &masses, points.outer.len());
+            let recurrence = Recurrence::stieltjes(&surveyed, &masses, points.outer.len());
             let (roots, wanted) = recurrence.gauss(surveyed.iter().copied().fold(0.0, f64::max));
             follow(block, population, &ridge, roots.iter().map(|&z| (z, T::zero())), points, &mut nodes);
             let (found, count) = (masses_of_v(&nodes, population, mean), nodes.nodes.len() / roots.len());

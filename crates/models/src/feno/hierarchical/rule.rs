@@ -98,7 +98,24 @@ pub(super) fn in_lanes<T: Real>(points: &[Point]) -> impl Iterator<Item = (T, T)
     )
 }
 
-/// The Gauss rules of the truncated normals, by Stieltjes' procedure on a fine Legendre rule.
+/// The recurrence that [`gauss`] needs, for the distribution with masses `root`² at `x`, by the Lanczos process.
+///
+/// Its vectors are the polynomials of Stieltjes' procedure times `root`. `condense` runs that procedure in lanes, and
+/// the two differ in their rounding.
+fn lanczos(x: &DVector<f64>, root: &DVector<f64>, count: usize) -> (Vec<f64>, Vec<f64>) {
+    let (mut previous, mut current) = (DVector::<f64>::zeros(x.len()), root.normalize());
+    let (mut diagonal, mut beside) = (Vec::<f64>::new(), vec![0.0_f64]);
+    for k in 0..count {
+        let raised = x.component_mul(&current);
+        diagonal.push(raised.dot(&current));
+        let next = raised - diagonal[k] * &current - beside[k] * &previous;
+        beside.push(next.norm());
+        (previous, current) = (current, next.normalize());
+    }
+    (diagonal, beside)
+}
+
+/// The Gauss rules of the truncated normals, each of which is first made discrete by a fine Legendre rule.
 fn truncated(count: usize) -> Arc<[Point]> {
     let legendre = gauss(&[0.0; 64], |k| k as f64 / (4.0 * (k * k) as f64 - 1.0).abs().sqrt());
     let rule = |cut: f64| {
@@ -107,15 +124,7 @@ fn truncated(count: usize) -> Arc<[Point]> {
         let root: DVector<f64> =
             DVector::from_fn(64, |k, _| (legendre[k].1 * length * (-(x[k] + cut).powi(2) / 2.0).exp()).sqrt());
         let mass = root.norm_squared() / std::f64::consts::TAU.sqrt();
-        let (mut previous, mut current) = (DVector::<f64>::zeros(64), root.normalize());
-        let (mut diagonal, mut beside) = (Vec::<f64>::new(), vec![0.0_f64]);
-        for k in 0..count {
-            let raised = x.component_mul(&current);
-            diagonal.push(raised.dot(&current));
-            let next = raised - diagonal[k] * &current - beside[k] * &previous;
-            beside.push(next.norm());
-            (previous, current) = (current, next.normalize());
-        }
+        let (diagonal, beside) = lanczos(&x, &root, count);
         let point =
             move |(z, share): (f64, f64)| Point { z, log_weight: (share * mass).ln() + (z + cut).powi(2) / 2.0 };
         gauss(&diagonal, |k| beside[k]).into_iter().map(point)
