@@ -25,12 +25,18 @@ pub struct HmaOptions {
 /// The flows that the data aim at, and how far from one a manoeuvre may be.
 fn targets(data: &FenoData) -> (Vec<f64>, f64) {
     let flows = data.manoeuvres.iter().flatten().map(Manoeuvre::nominal_flow);
-    if let Some(targets) = distinct(flows.clone(), MOST_TARGETS) {
-        return (targets, 1e-9);
+    match distinct(flows.clone(), MOST_TARGETS) {
+        Some(targets) => (targets, 1e-9),
+        None => (cluster_medians(flows), TOLERANCE),
     }
+}
+
+/// The rounded median of each cluster of measured flows, by single linkage. A gap of 5% ends a cluster, and one with
+/// at most 2% of the flows is dropped.
+fn cluster_medians(flows: impl Iterator<Item = f64>) -> Vec<f64> {
     let sorted = flows.sorted_unstable_by(f64::total_cmp).collect_vec();
     let clusters = sorted.chunk_by(|a, b| b / a < 1.05).filter(|cluster| cluster.len() * 50 > sorted.len());
-    (clusters.map(|cluster| cluster[cluster.len() / 2].round()).collect(), TOLERANCE)
+    clusters.map(|cluster| cluster[cluster.len() / 2].round()).collect()
 }
 
 fn participant([low, medium, high]: [f64; 3], [at_low, at_medium, at_high]: [f64; 3]) -> [f64; 3] {

@@ -124,19 +124,30 @@ pub fn distinct(flows: impl Iterator<Item = f64>, most: usize) -> Option<Vec<f64
     Some(found)
 }
 
+/// How many of `flows` lie far enough apart to say different things about the curve.
+///
+/// They need not form clusters: flows that are spread evenly over a wide range count as several.
+fn count_well_separated(flows: impl Iterator<Item = f64> + Clone) -> usize {
+    /// More distinct flows than this are measured ones, and not targets.
+    const MOST_TARGETS: usize = 12;
+    /// The least ratio between two flows that count. Measured flows need more, since they scatter around a target.
+    const TARGETS_APART: f64 = 1.1;
+    const MEASURED_APART: f64 = 1.4;
+    let (mut ascending, apart) = match distinct(flows.clone(), MOST_TARGETS) {
+        Some(targets) => (targets, TARGETS_APART),
+        None => {
+            let sorted = flows.sorted_unstable_by(f64::total_cmp).collect_vec();
+            let trimmed = sorted.len() / 100;
+            (sorted[trimmed..sorted.len() - trimmed].to_vec(), MEASURED_APART)
+        }
+    };
+    ascending.dedup_by(|next, last| *next < apart * *last);
+    ascending.len()
+}
+
 /// Three parameters need three flows. Measured flows that scatter around one target count as one.
 pub(super) fn check_flows(flows: impl Iterator<Item = f64> + Clone) -> Result<()> {
-    const MOST_TARGETS: usize = 12;
-    let (mut targets, apart) =
-        distinct(flows.clone(), MOST_TARGETS).map(|targets| (targets, 1.1)).unwrap_or_else(|| {
-            let sorted = flows.sorted_unstable_by(f64::total_cmp).collect_vec();
-            (sorted[sorted.len() / 100..sorted.len() - sorted.len() / 100].to_vec(), 1.4)
-        });
-    targets.dedup_by(|next, last| *next < apart * *last);
-    require!(
-        targets.len() >= 3,
-        "too few distinct flows to identify the curve: there are {}, and it needs 3",
-        targets.len()
-    );
+    let count = count_well_separated(flows);
+    require!(count >= 3, "too few distinct flows to identify the curve: there are {count}, and it needs 3");
     Ok(())
 }
