@@ -6,7 +6,7 @@
 use simnuts_lanes::Real;
 
 use super::{
-    placement::{Nodes, follow, locate},
+    placement::{Nodes, STEPS_BEFORE_PLACING, follow, locate},
     population::Population,
     rule::{Points, in_lanes},
 };
@@ -106,7 +106,7 @@ pub(super) fn place<T: Real>(
     survey: &Points,
     points: &Points,
 ) -> Nodes<T> {
-    let (ridge, mut nodes) = (locate(block, population, centre, 2), Nodes::default());
+    let (ridge, mut nodes) = (locate(block, population, centre, STEPS_BEFORE_PLACING), Nodes::default());
     follow(block, population, &ridge, in_lanes(&survey.outer), survey, &mut nodes);
     let mut outer = &survey.outer;
     if nodes.miss_a_tail(survey) {

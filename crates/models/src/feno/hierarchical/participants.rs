@@ -5,7 +5,7 @@ use simnuts_lanes::Real;
 
 use super::{
     Hierarchy, Rule,
-    placement::{Nodes, follow, locate, place},
+    placement::{Nodes, STEPS_BEFORE_PLACING, follow, locate, place},
     population::Population,
     rule::{Points, in_lanes},
 };
@@ -83,7 +83,8 @@ fn sample<T: Real>(
     });
     for (population, points) in draws {
         let outer = in_lanes(if needs_wide { &points.wide } else { &points.outer });
-        follow(block, population, &locate(block, population, centre, 2), outer, points, &mut nodes);
+        let ridge = locate(block, population, centre, STEPS_BEFORE_PLACING);
+        follow(block, population, &ridge, outer, points, &mut nodes);
         T::vectorize(
             #[inline(always)]
             || {
