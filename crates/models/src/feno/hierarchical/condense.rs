@@ -6,7 +6,7 @@
 use simnuts_lanes::Real;
 
 use super::{
-    placement::{Nodes, follow, locate},
+    placement::{Nodes, STEPS_BEFORE_PLACING, follow, locate},
     population::Population,
     rule::{Points, in_lanes},
 };
@@ -21,9 +21,9 @@ struct Recurrence<T> {
 }
 
 impl<T: Real> Recurrence<T> {
-    /// Stieltjes' procedure.
+    /// Stieltjes' procedure, for a distribution in each lane. Each lane's `masses` must sum to 1.
     #[inline(always)]
-    fn new(points: &[f64], masses: &[T], degree: usize) -> Self {
+    fn stieltjes(points: &[f64], masses: &[T], degree: usize) -> Self {
         let (mut previous, mut current) = (vec![T::zero(); points.len()], vec![T::one(); points.len()]);
         let (mut diagonal, mut beside, mut inverse_beside) = (Vec::new(), vec![T::zero()], Vec::new());
         for k in 0..degree {
@@ -106,10 +106,10 @@ pub(super) fn place<T: Real>(
     survey: &Points,
     points: &Points,
 ) -> Nodes<T> {
-    let (ridge, mut nodes) = (locate(block, population, centre, 2), Nodes::default());
+    let (ridge, mut nodes) = (locate(block, population, centre, STEPS_BEFORE_PLACING), Nodes::default());
     follow(block, population, &ridge, in_lanes(&survey.outer), survey, &mut nodes);
     let mut outer = &survey.outer;
-    if nodes.spill(survey) {
+    if nodes.miss_a_tail(survey) {
         outer = &survey.wide;
         follow(block, population, &ridge, in_lanes(outer), survey, &mut nodes);
     }
@@ -124,7 +124,7 @@ pub(super) fn place<T: Real>(
             for (mass, point) in masses.iter_mut().zip(outer) {
                 *mass += T::splat(1e-6 * point.share());
             }
-            let recurrence = Recurrence::new(&surveyed, &masses, points.outer.len());
+            let recurrence = Recurrence::stieltjes(&surveyed, &masses, points.outer.len());
             let (roots, wanted) = recurrence.gauss(surveyed.iter().copied().fold(0.0, f64::max));
             follow(block, population, &ridge, roots.iter().map(|&z| (z, T::zero())), points, &mut nodes);
             let (found, count) = (masses_of_v(&nodes, population, mean), nodes.nodes.len() / roots.len());
