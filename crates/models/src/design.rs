@@ -1,4 +1,4 @@
-//! Design matrices.
+//! DesignMatrix matrices.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -20,9 +20,9 @@ const USUAL_INFLATION: f64 = 10.0;
 /// The columns of a linear predictor: the intercept, then the terms with mean 0 and sd 1.
 ///
 /// An interaction's column is built from centred covariates, so the matrix is the same whatever
-/// their origin and unit. [`Design::unscale`] gives the coefficients of the plain products.
+/// their origin and unit. [`DesignMatrix::unscale`] gives the coefficients of the plain products.
 #[derive(Clone, Debug)]
-pub struct Design {
+pub struct DesignMatrix {
     /// The name of each column, starting with `intercept`.
     pub names: Vec<String>,
     /// A row for each unit.
@@ -45,7 +45,7 @@ fn entry(product: &Product, centres: &[f64], value: impl Fn(usize) -> f64) -> f6
     product.iter().zip(centres).map(|(&part, centre)| part_value(part, value(part.0)) - centre).product()
 }
 
-impl Design {
+impl DesignMatrix {
     /// Builds the terms of `formula` from complete `variables`, one for each of its inputs.
     pub fn new(formula: &Formula, variables: Vec<Variable>, rows: usize) -> Result<Self> {
         let variables = formula.inputs.iter().map(|input| input.name()).zip(variables).collect_vec();
@@ -124,7 +124,7 @@ impl Design {
         per_unit(k) + self.shares[k].iter().map(|&(later, weight)| per_unit(later) * weight).sum::<f64>()
     }
 
-    /// The derivatives of [`Design::unscaled`], each with its standardised column.
+    /// The derivatives of [`DesignMatrix::unscaled`], each with its standardised column.
     pub fn unscaled_slopes(&self, k: usize) -> impl Iterator<Item = (usize, f64)> {
         std::iter::once((k, 1.0)).chain(self.shares[k].iter().copied()).map(|(k, weight)| (k, weight / self.sds[k]))
     }
@@ -135,7 +135,7 @@ impl Design {
         (0..self.width()).map(|k| self.unscaled(k, |k| standardised[k]))
     }
 
-    /// The inverse of [`Design::unscale`] for the slopes, which follow the intercept.
+    /// The inverse of [`DesignMatrix::unscale`] for the slopes, which follow the intercept.
     pub fn standardise_slopes(&self, slopes: &mut [f64]) {
         for k in (1..self.width()).rev() {
             slopes[k - 1] -= self.shares[k].iter().map(|&(later, weight)| slopes[later - 1] * weight).sum::<f64>();
@@ -143,7 +143,7 @@ impl Design {
         slopes.iter_mut().zip(&self.sds[1..]).for_each(|(slope, sd)| *slope *= sd);
     }
 
-    /// The matrix of [`Design::unscale`].
+    /// The matrix of [`DesignMatrix::unscale`].
     pub fn unscaling(&self) -> DMatrix<f64> {
         DMatrix::from_fn(self.width(), self.width(), |j, k| self.unscaled(j, |column| f64::from(column == k)))
     }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use simnuts_store::{Cells, Kind, Table, bad_input, did_you_mean, option};
 
 use crate::{
-    design::Design,
+    design::DesignMatrix,
     formula::{Input, Transform},
     labels::Category,
     variable::Variable,
@@ -98,7 +98,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The remarks, with the categories of `design` as they were fitted.
-    pub fn finish(mut self, design: &Design) -> Vec<String> {
+    pub fn finish(mut self, design: &DesignMatrix) -> Vec<String> {
         self.remarks.extend(design.variables.iter().filter_map(|(name, variable)| variable.describe(name)));
         self.remarks.into_iter().unique().collect()
     }

@@ -18,9 +18,11 @@ struct StoredOutcome {
     message: String,
     algorithm: String,
     seconds: f64,
-    /// The truth, the seven numbers, `lost` and the rank.
-    rows: Vec<(f64, [f64; 7], Option<u32>, Option<u8>)>,
+    rows: Vec<StoredRow>,
 }
+
+/// The truth, the seven numbers, `lost` and the rank.
+type StoredRow = (f64, [f64; 7], Option<u32>, Option<u8>);
 
 /// Format 1 counted fits by the text before the first colon.
 pub(crate) fn reason(message: &str) -> String {
@@ -30,7 +32,7 @@ pub(crate) fn reason(message: &str) -> String {
 /// The first outcome in `bytes`, and the rest.
 pub(crate) fn take_outcome(bytes: &[u8]) -> Result<(Outcome, &[u8])> {
     let (StoredOutcome { status, message, algorithm, seconds, rows }, rest) = postcard::take_from_bytes(bytes)?;
-    let row = |(truth, numbers, lost, rank): (f64, [f64; 7], _, _)| {
+    let row = |(truth, numbers, lost, rank): StoredRow| {
         let estimate = Estimate::from_numbers(std::array::from_fn(|k| numbers.get(k).copied().unwrap_or(f64::NAN)));
         Row { truth, estimate: Estimate { lost, ..estimate }, rank }
     };

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use simnuts_analysis::{Context, Estimate, Fit, Generator, Method};
 use simnuts_models::{
-    design::Design,
+    design::DesignMatrix,
     feno::{
         self, FenoCalibration, FenoData, FenoPriors, Truncation, coefficient_names,
         hierarchical::{Interval, Model, Posterior},
@@ -136,7 +136,7 @@ impl FenoMethod for TwoStageHb {
     }
 
     fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit> {
-        let (design, priors) = (&Design::intercept_only(data.ids.len())?, &self.0.priors()?);
+        let (design, priors) = (&DesignMatrix::intercept_only(data.ids.len())?, &self.0.priors()?);
         let model = Model { data, design, priors, truncation: Truncation::Joint, with_averages: false };
         let (first, run, posterior) = self.0.fit(model, context)?;
         let means = posterior

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use simnuts_analysis::{Context, Estimate, Fit, Problem};
 use simnuts_models::{
-    design::{Design, check_independent},
+    design::{DesignMatrix, check_independent},
     feno::{FenoData, NO_PARAMETERS, coefficient_names},
 };
 use simnuts_store::bad_input;
@@ -16,7 +16,7 @@ use super::{
 };
 
 /// Regresses over the participants who have an estimate, with t intervals.
-fn regress(design: &Design, outcomes: &[Estimate], weighted: bool, context: &Context) -> Result<Vec<Estimate>> {
+fn regress(design: &DesignMatrix, outcomes: &[Estimate], weighted: bool, context: &Context) -> Result<Vec<Estimate>> {
     let root_weight = |who: usize| if weighted { outcomes[who].std_error.recip() } else { 1.0 };
     let kept = (0..outcomes.len()).filter(|&who| (outcomes[who].estimate * root_weight(who)).is_finite()).collect_vec();
     let freedom = kept.len() as f64 - design.width() as f64;
@@ -43,7 +43,7 @@ fn regress(design: &Design, outcomes: &[Estimate], weighted: bool, context: &Con
 
 /// Coefficients of the standardised design, on the covariates' own scales and with symmetric intervals.
 pub(super) fn unscaled(
-    design: &Design,
+    design: &DesignMatrix,
     coefficients: &DVector<f64>,
     covariance: &DMatrix<f64>,
     multiplier: f64,

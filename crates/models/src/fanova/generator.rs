@@ -8,7 +8,7 @@ use simnuts_store::Frame;
 
 use super::{Curves, FanovaPriors, MEAN_EFFECT, Patient, SCALES, check_size, walk_scaling, window};
 use crate::{
-    design::Design,
+    design::DesignMatrix,
     draw,
     formula::Formula,
     prior::{PriorTexts, Priors},
@@ -157,10 +157,12 @@ impl Generator for CurvesTrial {
             truth.patient(seat.is_treated, seat.shift, length, rng)
         });
         let design = match self.enrolment.strata {
-            1 => Design::intercept_only(seats.len()),
-            _ => {
-                Design::new(&Formula::additive(&["stratum".into()]), vec![self.enrolment.stratum(&seats)], seats.len())
-            }
+            1 => DesignMatrix::intercept_only(seats.len()),
+            _ => DesignMatrix::new(
+                &Formula::additive(&["stratum".into()]),
+                vec![self.enrolment.stratum(&seats)],
+                seats.len(),
+            ),
         };
         let checked = "`check` allows only valid settings";
         let curves = Curves {
@@ -227,7 +229,7 @@ impl Generator for CurvesCalibration {
         let curves = Curves {
             times: times(self.times),
             patients: (0..self.participants).map(|who| truth.patient(who % 2 == 1, 0.0, self.times, rng)).collect(),
-            design: Design::intercept_only(self.participants).expect("there are enough patients"),
+            design: DesignMatrix::intercept_only(self.participants).expect("there are enough patients"),
             window: 0..=last,
         };
         let values = sds.into_iter().chain([truth.rho, truth.mean_effect(&curves)]).collect();

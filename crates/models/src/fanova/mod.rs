@@ -23,7 +23,7 @@ pub use priors::FanovaPriors;
 pub use read::{Columns, read};
 use simnuts_store::{Column, Frame, require};
 
-use crate::design::Design;
+use crate::design::DesignMatrix;
 
 /// The most points on the grid of times.
 const MAX_TIMES: usize = 10_000;
@@ -52,7 +52,7 @@ pub struct Curves {
     /// The patients.
     pub patients: Vec<Patient>,
     /// Their covariates.
-    pub design: Design,
+    pub design: DesignMatrix,
     /// The part of the grid over which [`MEAN_EFFECT`] is taken.
     pub window: RangeInclusive<usize>,
 }

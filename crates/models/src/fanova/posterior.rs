@@ -19,7 +19,7 @@ use super::{
     system::{Factor, Layout},
     walk_scaling,
 };
-use crate::{design::Design, prior::Prior};
+use crate::{design::DesignMatrix, prior::Prior};
 
 const MOST_REMEMBERED: usize = 4096;
 
@@ -172,7 +172,7 @@ impl<'a> FanovaPosterior<'a> {
             row.push((places.outcome, mean));
             builder.add(Part::Constant, sd.powi(-2), &row, &row);
         };
-        let Design { means, sds, widenings, .. } = &data.design;
+        let DesignMatrix { means, sds, widenings, .. } = &data.design;
         for k in 1..=covariates {
             let (mean, sd) = priors.coefficients.unwrap_or((0.0, 2.5 * variance.sqrt() * widenings[k] / sds[k]));
             observe(vec![(places.covariates + k - 1, 1.0)], mean, sd);

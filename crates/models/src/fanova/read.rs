@@ -6,7 +6,7 @@ use simnuts_store::{Table, bad_input, require};
 
 use super::{Curves, MAX_TIMES, Patient, check_size, window};
 use crate::{
-    design::{Design, check_independent},
+    design::{DesignMatrix, check_independent},
     formula::{Formula, Input, Transform},
     reader::{Coding, Reader, after_dropping, missing_by_column},
     units::Units,
@@ -103,7 +103,7 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(Curves, Vec<String>)> {
                 "the group `{level}` has readings at only one time"
             );
         }
-        let design = Design::new(&formula, variables, patients.len())?;
+        let design = DesignMatrix::new(&formula, variables, patients.len())?;
         let mut with_group = design.matrix.clone().insert_column(1, 0.0);
         patients.iter().enumerate().for_each(|(who, patient)| with_group[(who, 1)] = f64::from(patient.is_treated));
         check_independent(

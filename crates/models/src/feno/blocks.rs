@@ -4,7 +4,7 @@ use itertools::Itertools;
 use simnuts_lanes::Real;
 
 use super::{Cell, FenoData, curve};
-use crate::design::Design;
+use crate::design::DesignMatrix;
 
 /// As many participants as there are lanes. Spare lanes repeat the last participant.
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ fn steepness(cells: &[Cell<f64>]) -> f64 {
 
 impl<T: Real> Block<T> {
     /// Groups participants who have similar numbers of cells, so that little is padding.
-    pub fn all(data: &FenoData, design: &Design) -> Vec<Self> {
+    pub fn all(data: &FenoData, design: &DesignMatrix) -> Vec<Self> {
         // The few whose FeNO levels off at low flows need more nodes, so they share blocks too.
         let key = |who: usize| (data.cells[who].len(), steepness(&data.cells[who]));
         let order = (0..data.ids.len()).map(|who| (key(who), who));

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use simnuts_sampler::diagnostics::mean_and_variance;
 use simnuts_store::{Column, Frame, require};
 
-use crate::design::Design;
+use crate::design::DesignMatrix;
 
 /// One exhalation.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ pub struct FenoData {
     /// Each one's sum of squares of log FeNO about the means of the cells.
     pub within_cells: Vec<f64>,
     /// The covariates.
-    pub design: Design,
+    pub design: DesignMatrix,
     /// Each one's true θ, if the data are simulated.
     pub true_theta: Vec<[f64; 3]>,
     /// Why a posterior from these data cannot be trusted, if screening them has found a reason.
@@ -64,7 +64,7 @@ impl FenoData {
     }
 
     /// Sorts and pools the manoeuvres, and refuses data that cannot identify the curve.
-    pub fn new(ids: Vec<String>, mut manoeuvres: Vec<Vec<Manoeuvre>>, design: Design) -> Result<Self> {
+    pub fn new(ids: Vec<String>, mut manoeuvres: Vec<Vec<Manoeuvre>>, design: DesignMatrix) -> Result<Self> {
         let (mut cells, mut within_cells) = (Vec::new(), Vec::new());
         let mut logs = Vec::new();
         for own in &mut manoeuvres {

@@ -12,7 +12,7 @@ use super::{
     priors::determinant,
 };
 use crate::{
-    design::Design,
+    design::DesignMatrix,
     draw,
     formula::Formula,
     prior::{PriorTexts, Priors},
@@ -81,7 +81,7 @@ impl Population {
             .collect()
     }
 
-    fn draw_theta(&self, design: &Design, who: usize, truncation: Truncation, rng: &mut Random) -> [f64; 3] {
+    fn draw_theta(&self, design: &DesignMatrix, who: usize, truncation: Truncation, rng: &mut Random) -> [f64; 3] {
         let mean = self
             .coefficients
             .each_ref()
@@ -158,14 +158,14 @@ impl Protocol {
         std::iter::once("intercept".into()).chain(covariates).collect()
     }
 
-    fn draw_design(&self, rng: &mut Random) -> Design {
+    fn draw_design(&self, rng: &mut Random) -> DesignMatrix {
         let mut value = || match self.covariate_type {
             CovariateType::Normal => draw::normal(rng),
             CovariateType::Binary => f64::from(draw::uniform(rng) < 0.5),
         };
         let variables =
             (0..self.covariates).map(|_| Variable::Number((0..self.participants).map(|_| value()).collect())).collect();
-        Design::new(&Formula::additive(&self.columns()[1..]), variables, self.participants)
+        DesignMatrix::new(&Formula::additive(&self.columns()[1..]), variables, self.participants)
             .unwrap_or_else(|error| panic!("{error}"))
     }
 
@@ -187,7 +187,7 @@ impl Protocol {
         manoeuvres
     }
 
-    fn simulate(&self, design: Design, population: &Population, rng: &mut Random) -> (FenoData, Vec<f64>) {
+    fn simulate(&self, design: DesignMatrix, population: &Population, rng: &mut Random) -> (FenoData, Vec<f64>) {
         let participant = |who: usize| {
             let theta = population.draw_theta(&design, who, self.truncation, rng);
             (theta, self.measure(exhaler(theta, population.sigma), rng))

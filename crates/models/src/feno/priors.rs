@@ -7,7 +7,7 @@ use simnuts_store::bad_input;
 use super::{NO_PARAMETERS, SPREAD_PARAMETERS};
 use crate::{
     Number,
-    design::Design,
+    design::DesignMatrix,
     draw,
     prior::{Prior, Priors, first_accepted, parse_call},
 };
@@ -165,7 +165,13 @@ impl FenoPriors {
     }
 
     /// The log prior of one parameter's standardised coefficients. Adds its gradient.
-    pub(super) fn of_coefficients(&self, k: usize, design: &Design, standardised: &[f64], gradient: &mut [f64]) -> f64 {
+    pub(super) fn of_coefficients(
+        &self,
+        k: usize,
+        design: &DesignMatrix,
+        standardised: &[f64],
+        gradient: &mut [f64],
+    ) -> f64 {
         let mut total = 0.0;
         for j in 0..design.width() {
             let CoefficientPrior { prior, is_raw } = if j == 0 { self.intercepts[k] } else { self.slopes[k] };
@@ -188,7 +194,7 @@ impl FenoPriors {
     }
 
     /// Draws the coefficients on the covariates' own scales, the sds, the correlations and sigma.
-    pub(super) fn draw(&self, design: &Design, rng: &mut Random) -> ([Vec<f64>; 3], [f64; 3], [f64; 3], f64) {
+    pub(super) fn draw(&self, design: &DesignMatrix, rng: &mut Random) -> ([Vec<f64>; 3], [f64; 3], [f64; 3], f64) {
         let coefficients = std::array::from_fn(|k| {
             let mut standardised = vec![self.intercepts[k].prior.draw(rng)];
             let slopes = self.slopes[k];

@@ -6,7 +6,7 @@ use simnuts_store::{Cells, Table, option, parse_number, require};
 
 use super::{FenoData, Manoeuvre};
 use crate::{
-    design::Design,
+    design::DesignMatrix,
     formula::Formula,
     reader::{Coding, Reader, after_dropping, missing_by_column},
     units::Units,
@@ -227,7 +227,7 @@ pub fn read<'a>(table: &'a Table, columns: &Columns) -> Result<(FenoData, Places
                 flag = option("id")
             );
         }
-        let design = Design::new(&columns.formula, variables, count)?;
+        let design = DesignMatrix::new(&columns.formula, variables, count)?;
         require!(
             design.width() <= MAX_COEFFICIENTS + 1,
             "the covariates have more columns than the limit of {MAX_COEFFICIENTS}"

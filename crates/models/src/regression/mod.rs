@@ -30,7 +30,7 @@ use simnuts_store::{bad_input, require};
 pub use smooth::Smooth;
 
 use crate::{
-    design::{Design, prior_widenings},
+    design::{DesignMatrix, prior_widenings},
     draw,
     formula::Formula,
     variable::Variable,
@@ -78,7 +78,7 @@ pub struct Regression {
     /// A discrete outcome's levels, from low to high.
     pub levels: Vec<String>,
     /// The parametric terms.
-    pub design: Design,
+    pub design: DesignMatrix,
     /// The smooth terms.
     pub smooths: Vec<Smooth>,
     /// The factor on the default prior of each slope.
@@ -112,7 +112,7 @@ impl Regression {
             (_, name) => bad_input!("s({name}) needs a column of numbers"),
         };
         let smooths = formula.smooths.iter().map(smooth).collect::<Result<_>>()?;
-        let design = Design::new(formula, variables, outcome.len())?;
+        let design = DesignMatrix::new(formula, variables, outcome.len())?;
         let name = formula.response.as_ref().map_or("y".into(), |response| response.name());
         let mut regression =
             Self { family, name, outcome, levels, widenings: design.widenings.clone(), design, smooths };

@@ -16,7 +16,7 @@ use nalgebra::{DMatrix, DVector, Matrix3};
 use simnuts_analysis::{Context, Estimate, Fit, Problem};
 use simnuts_lanes::{Real, Task, dispatch};
 use simnuts_models::{
-    design::Design,
+    design::DesignMatrix,
     feno::{FenoData, parameter_names},
 };
 
@@ -73,7 +73,7 @@ struct Solution {
     problem: Option<Problem>,
 }
 
-struct Solve<'a>(&'a FenoData, &'a Design);
+struct Solve<'a>(&'a FenoData, &'a DesignMatrix);
 
 impl Task for Solve<'_> {
     type Output = Result<Solution>;
@@ -182,7 +182,7 @@ impl FenoMethod for Nlme {
     }
 
     fn fit(&self, data: &FenoData, context: &Context) -> Result<Fit> {
-        let intercept_only = Design::intercept_only(data.ids.len())?;
+        let intercept_only = DesignMatrix::intercept_only(data.ids.len())?;
         let solution = dispatch(Solve(data, if *self == Self::Unified { &data.design } else { &intercept_only }))?;
         let own = solution.theta.iter().copied().map(fitted::from_theta).collect_vec();
         let mut fit = match self {

@@ -5,7 +5,7 @@
 use nalgebra::{DMatrix, DVector, Matrix3, SMatrix};
 use simnuts_lanes::Real;
 use simnuts_models::{
-    design::Design,
+    design::DesignMatrix,
     feno::{Block, FenoData},
 };
 
@@ -162,7 +162,7 @@ pub(super) struct Participants<T> {
 }
 
 impl<T: Real> Participants<T> {
-    pub fn new(data: &FenoData, design: &Design, state: &State) -> Self {
+    pub fn new(data: &FenoData, design: &DesignMatrix, state: &State) -> Self {
         let coefficients: Vec<T> = state.coefficients().iter().map(|&value| T::splat(value)).collect();
         let start = |block: Block<T>| {
             let linear = T::vectorize(

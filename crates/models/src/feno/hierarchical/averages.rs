@@ -10,7 +10,7 @@ use simnuts_lanes::{Real, normal_cdf};
 use simnuts_sampler::diagnostics::mean_and_variance;
 
 use super::{C, U, V, population::Spread};
-use crate::{design::Design, feno::NO_PARAMETERS, variable::Variable};
+use crate::{design::DesignMatrix, feno::NO_PARAMETERS, variable::Variable};
 
 /// The average is over at most this many participants, evenly spaced.
 const MOST_PARTICIPANTS: usize = 4096;
@@ -67,7 +67,7 @@ enum Change {
 }
 
 /// Each effect's name, input and change.
-fn changes(design: &Design) -> Vec<(String, usize, Change)> {
+fn changes(design: &DesignMatrix) -> Vec<(String, usize, Change)> {
     let used =
         design.variables.iter().enumerate().filter(|&(input, _)| design.terms().any(|term| term.contains(&input)));
     let each = used.flat_map(|(input, (name, variable))| match variable {
@@ -87,7 +87,7 @@ fn changes(design: &Design) -> Vec<(String, usize, Change)> {
     each.collect()
 }
 
-pub(super) fn names(design: &Design) -> impl Iterator<Item = String> {
+pub(super) fn names(design: &DesignMatrix) -> impl Iterator<Item = String> {
     changes(design)
         .into_iter()
         .flat_map(|(name, ..)| NO_PARAMETERS.map(|parameter| format!("average.{parameter}.{name}")))
@@ -101,7 +101,7 @@ struct Contrast<T> {
 pub(super) struct Averages<T>(Vec<Contrast<T>>);
 
 impl<T: Real> Averages<T> {
-    pub fn new(design: &Design) -> Self {
+    pub fn new(design: &DesignMatrix) -> Self {
         let count = design.matrix.nrows();
         let rows: Vec<usize> = (0..count).step_by(count.div_ceil(MOST_PARTICIPANTS)).collect();
         let at =

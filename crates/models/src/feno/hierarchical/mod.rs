@@ -26,7 +26,7 @@ use simnuts_sampler::{LogDensity, Whitening};
 
 use self::{averages::Averages, population::Population};
 use super::{Block, FenoData, FenoPriors, Truncation, parameter_names};
-use crate::design::Design;
+use crate::design::DesignMatrix;
 
 const V: usize = 0;
 const C: usize = 1;
@@ -38,7 +38,7 @@ pub struct Model<'a> {
     /// The measurements.
     pub data: &'a FenoData,
     /// The covariates in the mean.
-    pub design: &'a Design,
+    pub design: &'a DesignMatrix,
     /// The priors.
     pub priors: &'a FenoPriors,
     /// The reading of "ca > 0".
