@@ -120,3 +120,25 @@ fn a_fit_is_replaced_whole_or_not_at_all() {
             && !scratch.path("fit/smooths.parquet").exists()
     );
 }
+
+#[test]
+fn shards_and_added_estimates_of_format_one_keep_every_row() {
+    let scratch = Scratch::new();
+    for loss in ["true", "rm -r old/pieces", "rm old/study.json"] {
+        scratch.run(&format!("rm -rf old && cp -R \"$REPO/tests/data/format-1-shards\" old && {loss}"));
+        let before = scratch.table("old/estimates");
+        assert!(scratch.run("simnuts run old/study.toml --out old --replicates 5").err.contains("Computed 4 fits"));
+        let after =
+            scratch.table("old/estimates").into_iter().filter(|row| row["replicate"] != "5").collect::<Vec<_>>();
+        assert_eq!((after.len(), filter(&after, &[("method", "mine")]).len()), (before.len(), 2), "{loss}");
+        assert!(before.iter().zip(&after).all(|(old, new)| old.iter().all(|(column, cell)| new[column] == *cell)));
+        assert!(scratch.read("old/study.json").contains("\"format\": 2"));
+    }
+}
+
+#[test]
+fn a_fit_of_format_one_keeps_its_figures() {
+    let scratch = Scratch::new();
+    scratch.run("cp -R \"$REPO/tests/data/format-1-fit\" old && simnuts report old");
+    assert!(["Effects", "Smooths", "Effect on y"].iter().all(|text| scratch.read("old/report.html").contains(text)));
+}
