@@ -5,35 +5,19 @@ use std::{
     fs,
     io::Write,
     path::{Path, PathBuf},
-    sync::LazyLock,
 };
 
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use simnuts_store::{Frame, finish_replacing, lock_folder, replace_files, require, write_atomically};
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::program_hash;
 
 /// The file that says which run a folder holds and, after an empty line, which files that run wrote.
 const RECORD: &str = "command.txt";
 const REPORT: &str = "report.html";
-
-/// A hash of the running program, which changes with any of its code.
-pub fn program_hash() -> &'static str {
-    static HASH: LazyLock<String> = LazyLock::new(|| {
-        // Linux's link still leads to the running program when its file has been replaced.
-        let file = fs::File::open("/proc/self/exe").or_else(|_| fs::File::open(std::env::current_exe()?));
-        let mut hasher = Xxh3::new();
-        let copied =
-            file.and_then(|file| std::io::copy(&mut std::io::BufReader::with_capacity(1 << 17, file), &mut hasher));
-        // A program that cannot read itself is like no other.
-        format!(
-            "{:012x}",
-            copied.map_or_else(|_| xxh3_64(&std::process::id().to_le_bytes()), |_| hasher.digest()) >> 16
-        )
-    });
-    &HASH
-}
 
 /// Where results go.
 #[derive(Clone, Debug)]

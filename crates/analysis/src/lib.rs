@@ -19,15 +19,17 @@ mod flag;
 mod model;
 pub mod options;
 mod outcome;
+mod program;
 mod registry;
 
 pub use analysis::{Analysis, MethodResult};
 pub use api::{Context, Generator, Method, Random, TableGenerator};
 pub use design::{Design, NoOptions};
-pub use destination::{Claim, Destination, Record, program_hash};
+pub use destination::{Claim, Destination, Record};
 pub use figure::{Band, Effect, Figure};
 pub use fit::{Attempt, Estimate, Fit, Problem, RANK_DRAWS};
 pub use flag::{Flag, Manual, Shape};
 pub use model::{Bound, Model, Reading};
 pub use outcome::{Outcome, Row, Status, contained};
+pub use program::{program_hash, running_program};
 pub use registry::{Prepared, Registry};

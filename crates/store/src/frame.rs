@@ -15,7 +15,9 @@ pub struct Labels {
 impl Labels {
     /// Appends `label` a number of times.
     pub fn repeat(&mut self, label: Option<&str>, count: usize) {
-        let code = label.map(|label| self.code(label));
+        // Comparing with the row above is quicker than hashing.
+        let above = self.codes.last().copied().flatten().filter(|&code| label == Some(&self.levels[code as usize]));
+        let code = above.or_else(|| label.map(|label| self.code(label)));
         self.codes.extend(std::iter::repeat_n(code, count));
     }
 

@@ -89,10 +89,14 @@ impl Tallies {
 
 /// How many fits ended in each way, and their time.
 #[derive(Default)]
-pub(crate) struct Endings(BTreeMap<Ending, (usize, f64)>);
+pub(crate) struct Endings {
+    counts: BTreeMap<Ending, (usize, f64)>,
+    /// Kept for its buffers, since most fits end as an earlier one did.
+    probe: Option<Ending>,
+}
 
 /// A scenario, a method, a status, a reason and an algorithm.
-type Ending = (usize, String, Status, String, String);
+type Ending = (usize, String, Status, [String; 2]);
 
 impl Endings {
     /// Adds one replicate.
@@ -111,20 +115,25 @@ impl Endings {
     }
 
     fn count(&mut self, scenario: usize, method: &str, outcome: &Outcome) {
-        let ending = (scenario, method.into(), outcome.status, outcome.reason.clone(), outcome.algorithm.clone());
-        let (fits, seconds) = self.0.entry(ending).or_default();
-        (*fits, *seconds) = (*fits + 1, *seconds + outcome.seconds);
+        let probe = self.probe.get_or_insert_with(|| (scenario, String::new(), outcome.status, Default::default()));
+        (probe.0, probe.2) = (scenario, outcome.status);
+        method.clone_into(&mut probe.1);
+        probe.3.iter_mut().zip([&outcome.reason, &outcome.algorithm]).for_each(|(own, text)| own.clone_from(text));
+        match self.counts.get_mut(probe) {
+            Some((fits, seconds)) => (*fits, *seconds) = (*fits + 1, *seconds + outcome.seconds),
+            None => drop(self.counts.insert(probe.clone(), (1, outcome.seconds))),
+        }
     }
 
     pub fn table(&self) -> Frame {
         Frame::default()
-            .with("scenario", Column::counts(self.0.keys().map(|key| key.0 + 1)))
-            .with("method", Column::texts(self.0.keys().map(|key| &key.1)))
-            .with("status", Column::texts(self.0.keys().map(|key| key.2.name())))
-            .with("reason", Column::texts(self.0.keys().map(|key| &key.3)))
-            .with("algorithm", Column::texts(self.0.keys().map(|key| &key.4)))
-            .with("fits", Column::counts(self.0.values().map(|value| value.0)))
-            .with("seconds", Column::floats(self.0.values().map(|value| value.1)))
+            .with("scenario", Column::counts(self.counts.keys().map(|key| key.0 + 1)))
+            .with("method", Column::texts(self.counts.keys().map(|key| &key.1)))
+            .with("status", Column::texts(self.counts.keys().map(|key| key.2.name())))
+            .with("reason", Column::texts(self.counts.keys().map(|key| &key.3[0])))
+            .with("algorithm", Column::texts(self.counts.keys().map(|key| &key.3[1])))
+            .with("fits", Column::counts(self.counts.values().map(|value| value.0)))
+            .with("seconds", Column::floats(self.counts.values().map(|value| value.1)))
     }
 }
 

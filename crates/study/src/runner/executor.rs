@@ -22,7 +22,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use simnuts_analysis::Problem;
+use simnuts_analysis::{Problem, running_program};
 
 use super::WORKER_THREAD;
 use crate::{Outcome, Registry, Status, Study};
@@ -97,11 +97,9 @@ impl Drop for Worker {
 impl Worker {
     fn start(study: &Study) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        // Linux's link still leads to this very program when its file has been replaced.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         // In a group of its own, it does not hear a Ctrl-C before this process has.
         let process =
-            Command::new(program).arg(WORKER_ARGUMENT).stdin(OwnedFd::from(theirs)).process_group(0).spawn()?;
+            Command::new(running_program()?).arg(WORKER_ARGUMENT).stdin(OwnedFd::from(theirs)).process_group(0).spawn()?;
         let worker = Self { process, socket: BufReader::new(ours), limit: None };
         send(worker.socket.get_ref(), &serde_json::to_string(&study.config)?)?;
         Ok(worker)
