@@ -36,6 +36,19 @@ const HOPELESS_MULTIPLE: f64 = 5.0;
 /// With an R-hat above this the chains are in different places, and not merely slow.
 const FAR_APART: f64 = 1.3;
 
+/// The cap on draws is this many for each effective one that is wanted, and at least [`LEAST_CAP`].
+const CAP_PER_ESS: usize = 40;
+const LEAST_CAP: usize = 40_000;
+/// Every budget has this many more draws, so that R-hat can settle when the target ESS is low.
+const SETTLING_DRAWS: usize = 2000;
+/// A draw on the cubic expansion costs about a quarter of one with exact gradients.
+const CUBIC_DRAWS_PER_ESS: usize = 4;
+/// The independence sampler's budget, and its gain with each patch: a later patch helps less, so it is put off longer.
+const MIXTURE_DRAWS_PER_ESS: usize = 6;
+const MORE_FOR_EACH_PATCH: usize = 3;
+/// Trajectories of a fixed length suit a posterior only while they are this short. Otherwise NUTS should choose each one.
+const SHORT_TRAJECTORY: f64 = MAX_STEPS / 4.0;
+
 /// The factor on HMC's tuned step in successive attempts.
 pub(crate) const HMC_STEP_FACTORS: [f64; 2] = [1.0, 0.3];
 /// The target acceptance of NUTS in successive attempts: Stan's default, and its usual advice after divergences.
@@ -95,19 +108,16 @@ impl<'a> Progress<'a> {
     }
 }
 
-/// A budget of `draws_per_ess`, with room for R-hat to settle when the target ESS is low.
-fn budget(draws_per_ess: usize, settings: &Settings) -> usize {
-    draws_per_ess * settings.target_ess() + 2000
+pub(crate) fn cap(settings: &Settings) -> usize {
+    (CAP_PER_ESS * settings.target_ess()).max(LEAST_CAP)
 }
 
-/// A draw on the cubic expansion costs about a quarter of one with exact gradients.
 pub(crate) fn cubic_budget(settings: &Settings) -> usize {
-    budget(4, settings)
+    CUBIC_DRAWS_PER_ESS * settings.target_ess() + SETTLING_DRAWS
 }
 
-/// Each patch gains less than the one before, so the attempt ahead of it is given longer.
 pub(crate) fn mixture_budget(patches: usize, settings: &Settings) -> usize {
-    budget(6 + 3 * patches, settings)
+    (MIXTURE_DRAWS_PER_ESS + MORE_FOR_EACH_PATCH * patches) * settings.target_ess() + SETTLING_DRAWS
 }
 
 /// Whether divergences lead to smaller steps. They do not make an inexact sampler right.
@@ -120,9 +130,8 @@ pub(crate) fn needs_smaller_steps(run: &Run) -> bool {
     !run.is_settled() && run.diverges()
 }
 
-/// Trajectories of a fixed length suit a posterior only while they are short. Otherwise NUTS should choose each one.
 pub(crate) fn suits_hmc(steps: f64) -> bool {
-    steps < MAX_STEPS / 4.0
+    steps < SHORT_TRAJECTORY
 }
 
 /// What `auto` does after whitened HMC.

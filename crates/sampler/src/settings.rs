@@ -49,6 +49,6 @@ impl Settings {
 
     /// The cap on draws, over all chains.
     pub fn max_draws(&self) -> usize {
-        (40 * self.target_ess()).max(40_000)
+        crate::policy::cap(self)
     }
 }

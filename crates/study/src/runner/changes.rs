@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{
     executor::{Executor, Request},
+    spread,
     workers::thread_pool,
 };
 use crate::{Build, Folder, Outcome, Status, Study, manifest::Manifest};
@@ -121,10 +122,9 @@ impl Folder {
         let ends =
             runs.iter().scan(0, |total, run| Some(*total + run.2.len()).inspect(|&end| *total = end)).collect_vec();
         let total = ends.last().copied().unwrap_or(0);
-        let spread = (0..total.min(MOST_CHECKED))
-            .map(|k| ((k as f64 * std::f64::consts::GOLDEN_RATIO).fract() * total as f64) as usize);
+        let targets = (0..total.min(MOST_CHECKED)).map(|turn| spread(turn, total as u64) as usize);
         let (mut samples, mut seconds) = (Vec::new(), 0.0);
-        for target in spread.unique() {
+        for target in targets.unique() {
             if samples.len() >= LEAST_CHECKED && seconds > CHECKING_SECONDS {
                 break;
             }

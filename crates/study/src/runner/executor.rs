@@ -98,8 +98,11 @@ impl Worker {
     fn start(study: &Study) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         // In a group of its own, it does not hear a Ctrl-C before this process has.
-        let process =
-            Command::new(running_program()?).arg(WORKER_ARGUMENT).stdin(OwnedFd::from(theirs)).process_group(0).spawn()?;
+        let process = Command::new(running_program()?)
+            .arg(WORKER_ARGUMENT)
+            .stdin(OwnedFd::from(theirs))
+            .process_group(0)
+            .spawn()?;
         let worker = Self { process, socket: BufReader::new(ours), limit: None };
         send(worker.socket.get_ref(), &serde_json::to_string(&study.config)?)?;
         Ok(worker)

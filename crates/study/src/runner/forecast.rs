@@ -8,8 +8,12 @@ use itertools::Itertools;
 use super::{
     Job,
     executor::{Executor, Request},
+    spread,
 };
 use crate::{Folder, Study};
+
+/// The size of `estimates.parquet` beside that of the pieces.
+const PARQUET_SHARE: f64 = 2.0 / 3.0;
 
 /// What a job would cost.
 #[derive(Clone, Debug)]
@@ -42,8 +46,7 @@ impl Folder {
         let (began, mut trials, mut seconds, mut bytes) = (Instant::now(), 0, 0.0, 0.0);
         let mut executor = Executor::new(study, None);
         while fits > 0 && trials < MOST_TRIALS && began.elapsed() < TRIAL_TIME {
-            // Golden-ratio steps spread any number of trials evenly over the fits.
-            let target = ((0.5 + f64::from(trials) * std::f64::consts::GOLDEN_RATIO).fract() * fits as f64) as u64;
+            let target = spread(trials as usize, fits);
             let task = &tasks[totals.partition_point(|&total| total <= target)];
             trials += 1;
             let (started, share) = (Instant::now(), 1.0 / task.methods.len() as f64);
@@ -55,7 +58,6 @@ impl Folder {
         }
         let scale = fits as f64 / f64::from(trials.max(1));
         let scenarios = manifest.scenario_table().take(assignments.iter().map(|assignment| assignment.place));
-        // Parquet takes about two thirds of the space of the pieces.
-        Ok(Forecast { scenarios, fits, seconds: seconds * scale, bytes: bytes * scale * 5.0 / 3.0 })
+        Ok(Forecast { scenarios, fits, seconds: seconds * scale, bytes: bytes * scale * (1.0 + PARQUET_SHARE) })
     }
 }

@@ -282,3 +282,8 @@ impl Folder {
         }
     }
 }
+
+/// The `turn`th of some places below `total`. Golden-ratio steps spread any number of them evenly.
+fn spread(turn: usize, total: u64) -> u64 {
+    ((turn as f64 * std::f64::consts::GOLDEN_RATIO).fract() * total as f64) as u64
+}

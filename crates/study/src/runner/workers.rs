@@ -26,6 +26,10 @@ pub const WORKER_THREAD: &str = "simnuts-worker";
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// About how long a worker keeps finished fits to itself.
 const HAND_OVER_EVERY: Duration = Duration::from_millis(200);
+/// How soon a stop is noticed.
+const POLL_EVERY: Duration = Duration::from_millis(50);
+/// Enough that a slow save does not hold up the threads.
+const QUEUED_BATCHES_PER_THREAD: usize = 64;
 
 /// Consecutive replicates of one scenario that lack the same methods.
 #[derive(Clone)]
@@ -133,7 +137,7 @@ impl Workers {
         monitor.add_work(tasks.iter().map(Task::fits).sum());
         let threads = self.pool.current_num_threads();
         let (study, queue) = (Arc::clone(study), Queue { tasks: Mutex::new(tasks.into()), threads });
-        let (sender, results) = sync_channel(64 * threads);
+        let (sender, results) = sync_channel(QUEUED_BATCHES_PER_THREAD * threads);
         let stop = self.stop;
         self.pool.spawn_broadcast(move |_| {
             if let Err(error) = work(&study, &queue, stop, &sender) {
@@ -143,11 +147,11 @@ impl Workers {
         let mut saved = Instant::now();
         loop {
             let stopping = monitor.should_stop();
-            let (first, finished) = match results.recv_timeout(Duration::from_millis(50)) {
+            let (first, finished) = match results.recv_timeout(POLL_EVERY) {
                 Ok(batch) => (Some(batch), false),
                 Err(error) => (None, error == RecvTimeoutError::Disconnected),
             };
-            for batch in first.into_iter().chain(results.try_iter().take(64 * threads)) {
+            for batch in first.into_iter().chain(results.try_iter().take(QUEUED_BATCHES_PER_THREAD * threads)) {
                 let batch = batch.or_else(|error| self.writer.save().and(Err(error)))?;
                 monitor.advance(batch.label.replicates.len() as u64);
                 self.writer.add(index, batch)?;
