@@ -19,6 +19,11 @@ use crate::program_hash;
 const RECORD: &str = "command.txt";
 const REPORT: &str = "report.html";
 
+/// The version of every folder's layout.
+pub const FORMAT: u32 = 2;
+/// The files by which a study's folder is known.
+pub const STUDY_FILES: [&str; 3] = ["study.json", "pieces", "summary.parquet"];
+
 /// Where results go.
 #[derive(Clone, Debug)]
 pub struct Destination {
@@ -55,7 +60,7 @@ impl Destination {
         finish_replacing(&self.out)?;
         let mut claim = Claim {
             destination: self,
-            account: format!("simnuts {} (program {}), format 2\n", env!("CARGO_PKG_VERSION"), program_hash()),
+            account: format!("simnuts {} (program {}), format {FORMAT}\n", env!("CARGO_PKG_VERSION"), program_hash()),
             fingerprint: format!("Fingerprint: {:016x}", xxh3_64(identity.as_bytes())),
             input: input.and_then(|input| input.canonicalize().ok()),
         };
@@ -95,10 +100,8 @@ impl Claim {
             .filter(|file| file.exists())
             .collect_vec();
         // A study's tables are made from its pieces, and are not one run's to replace.
-        let is_study = ["study.json", "pieces", "summary.parquet"]
-            .map(|name| out.join(name))
-            .iter()
-            .any(|file| file.exists() && !earlier.contains(file));
+        let is_study =
+            STUDY_FILES.map(|name| out.join(name)).iter().any(|file| file.exists() && !earlier.contains(file));
         require!(!is_study, "{} holds a study; use another --out", out.display());
         let advice = "use another --out, or --overwrite";
         require!(

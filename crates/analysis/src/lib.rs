@@ -25,7 +25,7 @@ mod registry;
 pub use analysis::{Analysis, MethodResult};
 pub use api::{Context, Generator, Method, Random, TableGenerator};
 pub use design::{Design, NoOptions};
-pub use destination::{Claim, Destination, Record};
+pub use destination::{Claim, Destination, FORMAT, Record, STUDY_FILES};
 pub use figure::{Band, Effect, Figure};
 pub use fit::{Attempt, Estimate, Fit, Problem, RANK_DRAWS};
 pub use flag::{Flag, Manual, Shape};

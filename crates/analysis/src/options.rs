@@ -41,7 +41,7 @@ fn interpret_blaming<T: DeserializeOwned>(values: Settings, suspect: &str) -> Re
             Some((unknown, known)) if cause.starts_with("unknown variant") => {
                 format!("`{path}` cannot be `{unknown}`; {}", did_you_mean(unknown, known))
             }
-            _ if path == "." => cause.replace("field", "key"),
+            _ if path == "." => cause.replacen("missing field", "missing key", 1),
             _ => {
                 let plainly = [
                     ("usize", "a whole number"),
@@ -49,10 +49,8 @@ fn interpret_blaming<T: DeserializeOwned>(values: Settings, suspect: &str) -> Re
                     ("u32", "a whole number"),
                     ("f64", "a number"),
                 ];
-                format!(
-                    "`{path}`: {}",
-                    plainly.iter().fold(cause.clone(), |cause, (rust, plain)| cause.replace(rust, plain))
-                )
+                let plain = |(rust, plain)| Some(format!("{}{plain}", cause.strip_suffix(rust)?));
+                format!("`{path}`: {}", plainly.into_iter().find_map(plain).as_ref().unwrap_or(&cause))
             }
         };
         InputError(message).into()

@@ -11,23 +11,20 @@ use std::{
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde_json::Value;
+use simnuts_analysis::{FORMAT, STUDY_FILES};
 use simnuts_store::{Frame, InputError, bad_input, did_you_mean, lock_folder, require, write_atomically};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    Build, Config, Outcome, Ranges, Registry, Study,
-    index::Index,
-    manifest::{FORMAT, Manifest},
-    piece::Writer,
-    summarize::Fits,
+    Build, Config, Outcome, Ranges, Registry, Study, index::Index, manifest::Manifest, piece::Writer, summarize::Fits,
 };
 
-const MANIFEST: &str = "study.json";
+const MANIFEST: &str = STUDY_FILES[0];
 /// A copy, since the pieces mean nothing without it.
 const SPARE_MANIFEST: &str = ".study.json";
-const PIECES: &str = "pieces";
+const PIECES: &str = STUDY_FILES[1];
 pub(crate) const ESTIMATES: &str = "estimates.parquet";
-pub(crate) const TABLES: [&str; 3] = [ESTIMATES, "summary.parquet", "outcomes.parquet"];
+pub(crate) const TABLES: [&str; 3] = [ESTIMATES, STUDY_FILES[2], "outcomes.parquet"];
 /// The note in each table that says which [contents](Folder::contents) it was made from.
 pub(crate) const CONTENTS: &str = "contents";
 

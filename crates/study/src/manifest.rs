@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use simnuts_analysis::options::describe;
+use simnuts_analysis::{FORMAT, options::describe};
 use simnuts_store::{Frame, bad_input, require};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -16,9 +16,6 @@ use crate::{
     config::{MAX_REPLICATES, Settings},
     tables,
 };
-
-/// The version of the folder's layout, pieces included.
-pub(crate) const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
