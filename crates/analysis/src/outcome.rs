@@ -153,6 +153,9 @@ impl Outcome {
         });
         if let Some(problem) = &fit.problem {
             outcome = outcome.ended(status, problem.clone());
+            if outcome.reason == Self::TIMEOUT {
+                outcome.reason.insert_str(0, "its own ");
+            }
         }
         for (index, (row, &estimate)) in outcome.rows.iter_mut().zip(&fit.estimates).enumerate() {
             row.estimate = estimate;
