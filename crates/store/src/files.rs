@@ -30,6 +30,8 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
     let partial = path.with_file_name(format!(".{}.partial", path.file_name().unwrap_or_default().display()));
     let attempt = || {
+        // A writer that has lost its lock may still have the earlier file open.
+        fs::remove_file(&partial).ok();
         let mut file = BufWriter::with_capacity(1 << 16, File::create(&partial)?);
         write(&mut file)?;
         file.into_inner().map_err(|error| error.into_error())?.sync_all()?;

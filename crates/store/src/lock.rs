@@ -6,6 +6,7 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::mpsc::{RecvTimeoutError, Sender, channel},
     thread,
@@ -28,13 +29,17 @@ pub struct Lock {
 
 struct Lease {
     path: PathBuf,
+    inode: u64,
     /// Dropping it ends the renewals.
     _renewing: Sender<()>,
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        fs::remove_file(&self.path).ok();
+        // After a long suspension, the lease there may be another process's.
+        if fs::metadata(&self.path).is_ok_and(|now| now.ino() == self.inode) {
+            fs::remove_file(&self.path).ok();
+        }
     }
 }
 
@@ -44,7 +49,7 @@ impl Lease {
         let (mut seen, mut since) = (None, Instant::now());
         loop {
             match File::create_new(&path) {
-                Ok(file) => return Ok(Self::renewing(path, file)),
+                Ok(file) => return Self::renewing(path, file),
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                 Err(_) => thread::sleep(POLL_EVERY),
             }
@@ -66,14 +71,14 @@ impl Lease {
         }
     }
 
-    fn renewing(path: PathBuf, file: File) -> Self {
-        let (sender, ended) = channel();
+    fn renewing(path: PathBuf, file: File) -> io::Result<Self> {
+        let (inode, (sender, ended)) = (file.metadata()?.ino(), channel());
         thread::spawn(move || {
             while ended.recv_timeout(RENEW_EVERY) == Err(RecvTimeoutError::Timeout) {
                 file.set_modified(SystemTime::now()).ok();
             }
         });
-        Self { path, _renewing: sender }
+        Ok(Self { path, inode, _renewing: sender })
     }
 }
 
