@@ -108,6 +108,19 @@ fn with_target(name: &str, config: &Config, visit: Visit) -> Result<()> {
 }
 
 impl Config {
+    /// A hash of the files in the folders that it names.
+    pub fn data_hash(&self) -> Result<u64> {
+        let mut hasher = xxhash_rust::xxh3::Xxh3::new();
+        for folder in self.posteriordb.iter().chain(&self.trial).filter(|folder| folder.is_dir()) {
+            let paths: Vec<PathBuf> = std::fs::read_dir(folder)?.map_ok(|entry| entry.path()).try_collect()?;
+            let is_data = |path: &PathBuf| path.extension().is_some_and(|own| own == "csv" || own == "json");
+            for path in paths.into_iter().filter(is_data).sorted() {
+                hasher.update(&std::fs::read(path)?);
+            }
+        }
+        Ok(hasher.digest())
+    }
+
     /// The names of the targets. It checks the config, and reads any data.
     pub fn checked_targets(&self) -> Result<Vec<&str>> {
         require!((1..=1000).contains(&self.repeats), "`repeats` must be from 1 to the limit of 1000");

@@ -78,7 +78,7 @@ impl Monitor for Watcher {
 
 pub(crate) fn bench(args: &Args, threads: usize) -> Result<()> {
     let config = args.config.as_deref().map(load).transpose()?.unwrap_or_default();
-    let claim = args.out.claim(format!("bench {config:?}"), None)?;
+    let claim = args.out.claim(format!("bench {config:?} on {:x}", config.data_hash()?), None)?;
     let earlier = claim.earlier_table("bench");
     if let Some(table) = &earlier {
         terminal::note(format_args!("Kept {} finished runs; --overwrite measures them again.", table.rows()));
