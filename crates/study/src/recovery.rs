@@ -15,7 +15,7 @@ use simnuts_store::{Frame, bad_input};
 
 use crate::{
     Folder, Outcome, Ranges, Registry, Study, config::MAX_REPLICATES, folder::ESTIMATES, manifest::MethodEntry,
-    summarize::DISCARDS, tables::TableRows,
+    sheet::KEYS, summarize::DISCARDS, tables::TableRows,
 };
 
 /// How many times a method is taken to have been redone at most, where no manifest says.
@@ -25,22 +25,28 @@ const MOST_REVISIONS: u64 = 32;
 #[derive(Default)]
 struct Published {
     replicates: Vec<Range<u32>>,
+    timeouts: HashSet<u32>,
     parameters: Vec<String>,
 }
 
 /// By the scenario's place and the method's name.
 type Inventory = BTreeMap<(usize, String), Published>;
 
+enum Unusable {
+    Unreadable,
+    OfAnotherStudy,
+}
+
 impl Folder {
-    /// What `estimates.parquet` holds: nothing if it cannot be read, and `None` if it describes another study.
-    fn inventory(&self) -> Option<Inventory> {
+    /// What `estimates.parquet` holds.
+    fn inventory(&self) -> Result<Inventory, Unusable> {
         let (scenarios, config) = (self.manifest.scenario_table(), &self.manifest.config);
         let (mut inventory, mut is_ours) = (Inventory::new(), true);
-        let Ok(notes) = Frame::read_notes(&self.path.join(ESTIMATES)) else { return Some(inventory) };
+        let notes = Frame::read_notes(&self.path.join(ESTIMATES)).map_err(|_| Unusable::Unreadable)?;
         let discards: BTreeMap<String, u64> = serde_json::from_str(notes.note(DISCARDS)).unwrap_or_default();
         let layout = &Layout::of(&notes);
-        let wanted =
-            |name: &str| ["scenario", "replicate", "method", "parameter"].contains(&name) || layout.is_axis(name);
+        let reason = layout.named.get("reason").map_or("", String::as_str);
+        let wanted = |name: &str| KEYS.contains(&name) || name == reason || layout.is_axis(name);
         let read = Frame::read_batches(&self.path.join(ESTIMATES), wanted, |batch| {
             let identity = [
                 ("generator", config.generator.clone()),
@@ -59,6 +65,9 @@ impl Folder {
                             scenarios.columns.get(name).is_some_and(|own| own.text(place) == column.text(rows.start))
                         });
                 }
+                if batch.columns.get(reason).is_some_and(|column| column.text(rows.start) == Outcome::TIMEOUT) {
+                    own.timeouts.insert(replicate);
+                }
                 if own.replicates.first().is_none_or(|first| *first == (replicate..replicate + 1)) {
                     own.parameters.extend(rows.map(|row| parameter.text(row).into()));
                 }
@@ -74,7 +83,7 @@ impl Folder {
         });
         // Fits that were discarded on purpose are not lost.
         inventory.retain(|(_, method), _| discards.get(method) >= self.manifest.discards.get(method));
-        is_ours.then(|| if read.is_ok() { inventory } else { Inventory::new() })
+        if is_ours { read.map(|()| inventory).map_err(|_| Unusable::Unreadable) } else { Err(Unusable::OfAnotherStudy) }
     }
 
     /// The published fits that no piece holds, or the first whose plan is unknown.
@@ -83,8 +92,12 @@ impl Folder {
         for (key, published) in inventory {
             let Some(plan) = self.manifest.scenarios[key.0].plans.get(&key.1) else { return Err(key) };
             let done = self.index.done(plan.series);
-            let gaps: Ranges =
-                published.replicates.into_iter().flat_map(|part| done.gaps(part).parts().to_vec()).collect();
+            let all: Ranges = published.replicates.into_iter().collect();
+            // A stored timeout does not stand in for a fit that finished later.
+            let finished_later = self.index.timeouts(plan.series).map(|own| own.0);
+            let finished_later = finished_later.filter(|own| all.contains(*own) && !published.timeouts.contains(own));
+            let absent = all.parts().iter().flat_map(|part| done.gaps(part.clone()).parts().to_vec());
+            let gaps: Ranges = absent.chain(finished_later.map(|own| own..own + 1)).collect();
             lost.extend((gaps.count() > 0).then_some((key, gaps)));
         }
         Ok(lost)
@@ -94,7 +107,7 @@ impl Folder {
     pub fn recover(&mut self) -> Result<u64> {
         let path = self.path.join(ESTIMATES);
         let is_whole =
-            || self.inventory().is_some_and(|inventory| self.lost(inventory).is_ok_and(|lost| lost.is_empty()));
+            || self.inventory().is_ok_and(|inventory| self.lost(inventory).is_ok_and(|lost| lost.is_empty()));
         if !path.exists() || self.is_shown_by(&[ESTIMATES]) || is_whole() {
             return Ok(0);
         }
@@ -102,8 +115,16 @@ impl Folder {
         self.update(|folder| {
             folder.rescan()?;
             let advice = "nothing was changed; move the file away to go on without them";
-            let Some(inventory) = folder.inventory() else {
-                bad_input!("{} holds the fits of another study; {advice}", path.display())
+            let inventory = match folder.inventory() {
+                Ok(inventory) => inventory,
+                Err(Unusable::OfAnotherStudy) => {
+                    bad_input!("{} holds the fits of another study; {advice}", path.display())
+                }
+                // What can be saved of it may be the only copy of some fits.
+                Err(Unusable::Unreadable) if folder.progress().any(|own| own.missing.count() > 0) => {
+                    return Ok(std::fs::rename(&path, path.with_extension("damaged")).map(|()| 0)?);
+                }
+                Err(Unusable::Unreadable) => return Ok(0),
             };
             let lost = match folder.lost(inventory) {
                 Ok(lost) => lost,
@@ -207,7 +228,10 @@ impl Folder {
         let notes = Frame::read_notes(&self.path.join(ESTIMATES)).unwrap_or_default();
         self.manifest.discards = serde_json::from_str(notes.note(DISCARDS)).unwrap_or_default();
         let places = self.adopt(study)?;
-        let Some(inventory) = self.inventory() else { return Ok(false) };
+        let inventory = match self.inventory() {
+            Err(Unusable::OfAnotherStudy) => return Ok(false),
+            read => read.unwrap_or_default(),
+        };
         for ((place, name), published) in &inventory {
             let known = places.iter().position(|own| own == place).map(|own| &study.scenarios[own].prepared.parameters);
             let parameters = known.into_iter().flatten().filter(|name| published.parameters.contains(name)).cloned();
