@@ -5,9 +5,9 @@ mod executor;
 mod forecast;
 mod workers;
 
-use std::{collections::HashMap, ops::Range, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, str::FromStr, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 pub(crate) use changes::agrees;
 pub use executor::{WORKER_ARGUMENT, serve};
 pub use forecast::Forecast;
@@ -19,7 +19,7 @@ pub use workers::WORKER_THREAD;
 use crate::{
     Build, Folder, Precision, Ranges, Study,
     config::MAX_REPLICATES,
-    manifest::Manifest,
+    manifest::{Manifest, Plan},
     precision::{CHECK_EVERY, FIRST_CHECK, Watch},
 };
 
@@ -90,12 +90,12 @@ struct Assignment {
     place: usize,
     /// For each of the job's methods.
     series: Vec<u64>,
-    /// The replicates that are this process's to compute.
-    replicates: Range<u32>,
+    /// For each of them, the replicates that are this process's to compute.
+    replicates: Vec<Range<u32>>,
 }
 
-/// The replicates that discarded methods had, by the scenario's place and the method's name.
-type Owed = HashMap<(usize, String), u32>;
+/// The plans that discarded methods had, by the scenario's place and the method's name.
+type Owed = BTreeMap<(usize, String), Plan>;
 
 impl Job {
     /// The most replicates that a scenario gets.
@@ -110,7 +110,7 @@ impl Job {
         )
     }
 
-    /// Discards the methods to redo, and returns how many replicates they had in each scenario.
+    /// Discards the methods to redo, and returns their plans.
     fn discard(&self, study: &Study, manifest: &mut Manifest) -> Result<Owed> {
         study.select_methods(&self.redo)?;
         require!(
@@ -118,7 +118,7 @@ impl Job {
             "each shard would discard the others' work; `remove` the method first"
         );
         let plans = manifest.plans().filter(|(_, name, _)| self.redo.contains(name));
-        let owed = plans.map(|(place, name, plan)| ((place, name.clone()), plan.replicates)).collect();
+        let owed = plans.map(|(place, name, plan)| ((place, name.clone()), *plan)).collect();
         self.redo.iter().unique().for_each(|name| manifest.discard(name));
         Ok(owed)
     }
@@ -138,32 +138,31 @@ impl Job {
         };
         let replicates = if self.until.is_some() { FIRST_CHECK.min(cap) } else { cap };
         // What was discarded counts as missing, even where this job does not reach.
-        for ((scenario, &place), method) in places.iter().enumerate().cartesian_product(0..study.methods.len()) {
-            if let Some(&had) = owed.get(&(place, study.methods[method].name.clone())) {
-                manifest.plan(
-                    place,
-                    &study.methods[method],
-                    &study.scenarios[scenario].prepared.estimated[method],
-                    had,
-                )?;
-            }
+        let in_config: BTreeMap<usize, usize> = places.iter().copied().zip(0..).collect();
+        for ((place, name), had) in owed {
+            let method = study.select_methods(std::slice::from_ref(name))?[0];
+            let parameters = match in_config.get(place) {
+                Some(&scenario) => study.scenarios[scenario].prepared.estimated[method].clone(),
+                None => manifest.parameter_lists[had.parameters].clone(),
+            };
+            manifest.plan(*place, &study.methods[method], &parameters, had.replicates)?;
         }
         let mut assignments = Vec::new();
         for (turn, (scenario, place)) in places.into_iter().enumerate().filter(is_wanted).enumerate() {
             let estimated = &study.scenarios[scenario].prepared.estimated;
             let plan = |&method: &usize| manifest.plan(place, &study.methods[method], &estimated[method], replicates);
             let series = methods.iter().map(plan).collect::<Result<_>>()?;
-            let had = self.redo.iter().filter_map(|name| owed.get(&(place, name.clone())).copied());
-            let replicates = if self.replicates.is_none() && self.until.is_none() {
-                had.fold(replicates, u32::max)
-            } else {
-                replicates
-            };
-            let replicates = match self.shard {
-                Some(shard) if self.until.is_none() => shard.share(place, replicates),
-                Some(shard) if turn as u64 % shard.count != shard.index => continue,
+            let own = |&method: &usize| match (self.shard, owed.get(&(place, study.methods[method].name.clone()))) {
+                (Some(shard), _) if self.until.is_none() => shard.share(place, replicates),
+                (_, Some(had)) if self.replicates.is_none() && self.until.is_none() => {
+                    1..had.replicates.max(replicates) + 1
+                }
                 _ => 1..replicates + 1,
             };
+            if self.until.is_some() && self.shard.is_some_and(|shard| turn as u64 % shard.count != shard.index) {
+                continue;
+            }
+            let replicates = methods.iter().map(own).collect();
             assignments.push(Assignment { scenario, place, series, replicates });
         }
         Ok(assignments)
@@ -214,10 +213,12 @@ impl Folder {
     fn tasks(&self, study: &Study, assignments: &[Assignment], methods: &[usize]) -> Vec<Task> {
         let mut tasks = Vec::new();
         for assignment in assignments {
-            let gaps = |(&series, &method): (&u64, &usize)| {
-                self.index.settled(series, study.timeouts[method]).gaps(assignment.replicates.clone())
+            let gaps = |k: usize| {
+                self.index
+                    .settled(assignment.series[k], study.timeouts[methods[k]])
+                    .gaps(assignment.replicates[k].clone())
             };
-            let missing = assignment.series.iter().zip(methods).map(gaps).collect_vec();
+            let missing = (0..methods.len()).map(gaps).collect_vec();
             let edges = missing.iter().flat_map(Ranges::parts).flat_map(|part| [part.start, part.end]);
             for (start, end) in edges.sorted().dedup().tuple_windows() {
                 let lacking = missing.iter().positions(|missing| missing.contains(start));
@@ -270,13 +271,20 @@ impl Folder {
                 return Ok(assignments.iter().map(|open| open.place as u32 + 1..open.place as u32 + 2).collect());
             }
             last = (last + CHECK_EVERY).min(job.cap(study));
-            assignments.iter_mut().for_each(|assignment| assignment.replicates.end = last + 1);
+            assignments.iter_mut().flat_map(|assignment| &mut assignment.replicates).for_each(|own| own.end = last + 1);
             self.update(|Self { manifest, .. }| {
-                assignments.iter().cartesian_product(&methods).try_for_each(|(assignment, &method)| {
-                    manifest
-                        .plan(assignment.place, &study.methods[method], estimated(assignment, method), last)
-                        .map(drop)
-                })
+                assignments.iter().cartesian_product(methods.iter().enumerate()).try_for_each(
+                    |(assignment, (k, &method))| {
+                        let entry = &study.methods[method];
+                        let series = manifest.plan(assignment.place, entry, estimated(assignment, method), last)?;
+                        ensure!(
+                            series == assignment.series[k],
+                            "another command has discarded the fits of `{}`",
+                            entry.name
+                        );
+                        Ok(())
+                    },
+                )
             })?;
             workers.compute(study, self.tasks(study, &assignments, &methods), &mut self.index, monitor)?;
         }
