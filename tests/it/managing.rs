@@ -58,6 +58,8 @@ fn a_timeout_is_tried_again_only_when_the_limit_is_raised() {
     assert!(late > 0 && scratch.run(&format!("rm -r study/pieces && {RUN}")).err.contains("Computed 0 fits"));
     assert!(scratch.run(&format!("{RUN} --set slow.timeout=60")).err.contains(&format!("Computed {late} fits")));
     assert!(scratch.run(RUN).err.contains("Computed 0 fits"));
+    // Only the piece with the timeouts is left.
+    scratch.run("rm \"$(ls -t study/pieces/*.piece | head -n 1)\" && simnuts summarize study");
     assert_eq!(filter(&scratch.estimates("study"), &[("status", "ok")]).len(), 12);
 }
 
@@ -88,6 +90,7 @@ fn changed_code_and_changed_defaults_are_refused_until_the_method_is_redone() {
         (scratch.estimates("study"), |part: &str, rest: &str| format!("echo >> program && EDIT={part} {RUN} {rest}"));
     assert!(scratch.run(&edited("nothing", "")).err.contains("Computed 0 fits"));
     scratch.refuses(&edited("shrunk", ""), "the code behind `shrunk` has changed");
+    scratch.refuses(&edited("shrunk", "--set size=3"), "the code behind `shrunk` has changed");
     scratch.refuses(&edited("generator", "--redo plain"), "the generator `point` has changed");
     scratch
         .refuses(&edited("default", ""), "the default of `factor` of the method `shrunk` is 0.5 there and 0.25 here");
@@ -134,4 +137,19 @@ fn a_benchmark_that_is_stopped_keeps_its_finished_runs() {
     scratch.run("simnuts bench bench.toml --out bench");
     let all = scratch.table("bench/bench");
     assert!(all.len() == 16 && !kept.is_empty() && all[..kept.len()] == kept);
+}
+
+#[test]
+fn redoing_a_method_owes_what_it_had_and_leaves_the_others_alone() {
+    let scratch = study("'plain', 'shrunk'");
+    scratch.run(&format!("{RUN} && {RUN} --methods shrunk --replicates 20"));
+    let err = scratch.run(&format!("{RUN} --redo shrunk --set size=1")).err;
+    assert!(err.contains("Computed 20 fits") && err.contains("20 fits are not done"), "{err}");
+}
+
+#[test]
+fn a_table_that_cannot_be_read_is_kept_while_fits_are_missing() {
+    let scratch = study("'plain'");
+    scratch.run(&format!("{RUN} && rm -r study/pieces && truncate -s -1 study/estimates.parquet"));
+    scratch.run("cp study/estimates.parquet cut && simnuts summarize study; cmp cut study/estimates.damaged");
 }

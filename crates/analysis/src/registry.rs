@@ -19,10 +19,11 @@ use crate::{
 const PILOT_DATA_SETS: u64 = 20;
 
 type AnyMethod = Box<dyn Fn(&dyn Any, &Context) -> Result<Fit> + Send + Sync>;
-type BuildModel = Box<dyn Fn(&Settings) -> Result<(Box<dyn Model>, Resolved)> + Send + Sync>;
-type BuildScenario = Box<dyn Fn(&Settings) -> Result<(Arc<dyn Scenario>, Resolved)> + Send + Sync>;
-type ResolveOptions = Box<dyn Fn(&str, &Settings) -> Result<Resolved> + Send + Sync>;
+type BuildModel = Arc<dyn Fn(&Settings) -> Result<(Box<dyn Model>, Resolved)> + Send + Sync>;
+type BuildScenario = Arc<dyn Fn(&Settings) -> Result<(Arc<dyn Scenario>, Resolved)> + Send + Sync>;
+type ResolveOptions = Arc<dyn Fn(&str, &Settings) -> Result<Resolved> + Send + Sync>;
 
+#[derive(Clone)]
 struct GeneratorEntry {
     is_calibration: bool,
     build: BuildScenario,
@@ -31,7 +32,7 @@ struct GeneratorEntry {
 }
 
 /// What a program offers.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Registry {
     generators: IndexMap<String, GeneratorEntry>,
     models: IndexMap<String, (Manual, BuildModel)>,
@@ -142,9 +143,9 @@ impl Registry {
             let build = move |options| OnFile::new(Arc::clone(&for_files), read, options);
             self = self.with_model(name, OnFile::manual(name, &design), build);
         }
-        let options: ResolveOptions = Box::new(move |method, given| Ok(for_options.build(method, given)?.1));
+        let options: ResolveOptions = Arc::new(move |method, given| Ok(for_options.build(method, given)?.1));
         let methods = Some((design.names().map(String::from).collect(), options));
-        let build: BuildScenario = Box::new(move |given| {
+        let build: BuildScenario = Arc::new(move |given| {
             let (generator, settings) = resolve::<G>(given)?;
             generator.check()?;
             Ok((Arc::new((generator, Arc::clone(&design))), settings))
@@ -159,7 +160,7 @@ impl Registry {
         name: &str,
         build: impl Fn(&Settings) -> Result<G> + Send + Sync + 'static,
     ) -> Self {
-        let build: BuildScenario = Box::new(move |given| {
+        let build: BuildScenario = Arc::new(move |given| {
             let generator: Box<dyn TableGenerator> = Box::new(build(given)?);
             Ok((Arc::new(generator), Resolved::new(given.clone(), &Settings::new())))
         });
@@ -174,7 +175,7 @@ impl Registry {
         manual: Manual,
         build: impl Fn(O) -> Result<M> + Send + Sync + 'static,
     ) -> Self {
-        let build: BuildModel = Box::new(move |given| {
+        let build: BuildModel = Arc::new(move |given| {
             let (options, resolved) = resolve(given)?;
             Ok((Box::new(build(options)?), resolved))
         });

@@ -108,7 +108,7 @@ impl Folder {
         let path = self.path.join(ESTIMATES);
         let is_whole =
             || self.inventory().is_ok_and(|inventory| self.lost(inventory).is_ok_and(|lost| lost.is_empty()));
-        if !path.exists() || self.is_shown_by(&[ESTIMATES]) || is_whole() {
+        if !path.exists() || !Self::exists(&self.path) || self.is_shown_by(&[ESTIMATES]) || is_whole() {
             return Ok(0);
         }
         // With the lock held, no other process can publish fits that this one has not seen stored.

@@ -27,6 +27,7 @@ pub(crate) struct Scenario {
 pub struct Study {
     /// What the study was made from.
     pub config: Config,
+    registry: Registry,
     pub(crate) is_calibration: bool,
     /// With only the options that differ from the defaults.
     pub(crate) methods: Vec<MethodEntry>,
@@ -102,7 +103,20 @@ impl Study {
         let scenarios: Vec<Scenario> = config.scenarios().iter().enumerate().map(prepare).collect::<Result<_>>()?;
         // Blocks of a grid may overlap. A scenario keeps its first place.
         let scenarios = scenarios.into_iter().unique_by(|scenario| scenario.key).collect();
-        Ok(Self { is_calibration, config, methods, options: all_options, timeouts, scenarios })
+        Ok(Self {
+            registry: registry.clone(),
+            is_calibration,
+            config,
+            methods,
+            options: all_options,
+            timeouts,
+            scenarios,
+        })
+    }
+
+    /// The same methods on another scenario alone.
+    pub(crate) fn with_scenario(&self, settings: Settings) -> Result<Self> {
+        Self::new(Config { settings, grid: Vec::new(), ..self.config.clone() }, &self.registry)
     }
 
     /// The number of scenarios.

@@ -3,7 +3,7 @@
 //! Any edit changes a program's hash, even one that only adds a method. So a program that is new to a folder computes a
 //! few of its fits again, and is refused if they come out differently.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -29,6 +29,8 @@ const HASHED_SCENARIOS: usize = 3;
 const ROUNDING: f64 = 1e-9;
 /// What it can do to an iterative method on another processor, in standard errors.
 const ITERATION_ERROR: f64 = 1e-3;
+/// The error of a 2.5% quantile is about three times that of a mean, and more in a heavy tail.
+const QUANTILE_ERRORS: f64 = 6.0;
 /// Other draws may move a mean by this many Monte Carlo errors of the difference, in thousands of comparisons.
 const MONTE_CARLO_ERRORS: f64 = 6.0;
 /// No converged sampler has less.
@@ -76,8 +78,8 @@ pub(crate) fn agrees(old: &Outcome, new: &Outcome, draws_repeat: bool) -> bool {
         let slack = old.std_error.max(new.std_error)
             * if is_random { MONTE_CARLO_ERRORS * variance.sqrt() } else { ITERATION_ERROR };
         let ends = [(old.std_error, new.std_error), (old.conf_low, new.conf_low), (old.conf_high, new.conf_high)];
-        is_close(old.estimate, new.estimate, slack)
-            && (is_random || ends.into_iter().all(|(old, new)| is_close(old, new, slack)))
+        let wide = if is_random { QUANTILE_ERRORS * slack } else { slack };
+        is_close(old.estimate, new.estimate, slack) && ends.into_iter().all(|(old, new)| is_close(old, new, wide))
     };
     // A fit on the edge of converging can fall on either side.
     rows().all(|(old, new)| is_close(old.truth, new.truth, 0.0))
@@ -94,7 +96,31 @@ struct Sample {
     draws_repeat: bool,
 }
 
+/// How a stored fit compares with a new one.
+struct Verdict {
+    agrees: bool,
+    /// Whether just one of them failed. That happens to a hard data set, but not to all.
+    flips: bool,
+}
+
 impl Folder {
+    /// The programs that made a method's stored fits.
+    fn authors<'a>(&'a self, manifest: &'a Manifest, name: &'a str) -> impl Iterator<Item = Option<&'a String>> {
+        let origins =
+            manifest.plans().filter(move |own| own.1 == name).flat_map(|own| self.index.origins(own.2.series));
+        origins.map(|origin| origin.1.and_then(|build| build.program.as_ref()))
+    }
+
+    /// Records that `build` has passed the check. With no fits to check on, it vouches for no other program.
+    pub(super) fn vouch(&mut self, name: &str, build: &Build) {
+        let authors: BTreeSet<_> = self.authors(&self.manifest, name).map(Option::<&String>::cloned).collect();
+        let known = self.manifest.programs.entry(name.into()).or_default();
+        if authors.is_empty() {
+            known.clear();
+        }
+        known.extend(authors.into_iter().chain([build.program.clone()]).flatten());
+    }
+
     /// Stored fits of one method by other programs, spread evenly over scenarios and replicates.
     fn samples(
         &self,
@@ -154,7 +180,8 @@ impl Folder {
         build: &Build,
     ) -> Result<Vec<(usize, u64)>> {
         let is_known = |name: &str| {
-            manifest.programs.get(name).is_some_and(|known| build.program.iter().all(|own| known.contains(own)))
+            let programs = self.authors(manifest, name).flatten().chain(&build.program);
+            manifest.programs.get(name).is_some_and(|known| programs.dedup().all(|own| known.contains(own)))
         };
         let unchecked = methods
             .iter()
@@ -187,33 +214,56 @@ impl Folder {
             }
         }
 
-        let samples: Vec<Sample> = unchecked
-            .into_iter()
-            .map(|method| self.samples(manifest, places, method, build))
-            .flatten_ok()
-            .try_collect()?;
-        let differs = |executor: &mut Executor, sample: &Sample| {
-            let request = Request {
-                scenario: sample.scenario,
-                replicates: sample.replicate..sample.replicate + 1,
-                methods: vec![sample.method],
-            };
-            let mut differs = false;
-            executor.run(request, &mut |_, _, new| {
-                differs = !agrees(&sample.stored, &new, sample.draws_repeat);
-                Ok(())
-            })?;
-            anyhow::Ok(differs)
+        self.check_fits(study, manifest, places, &unchecked, &pool, build)?;
+
+        // The folder may hold scenarios that the config no longer lists.
+        let listed: BTreeSet<_> = places.iter().collect();
+        let has_fits = |place: usize| {
+            let plans = &manifest.scenarios[place].plans;
+            unchecked.iter().any(|own| plans.get(own.1).is_some_and(|plan| self.index.done(plan.series).count() > 0))
         };
-        let verdicts: Vec<bool> = pool
-            .install(|| samples.par_iter().map_init(|| Executor::new(study, None), differs).collect::<Result<_>>())?;
-        let changed = samples
-            .iter()
-            .zip(verdicts)
-            .filter(|own| own.1)
-            .map(|own| own.0)
-            .unique_by(|sample| sample.method)
-            .collect_vec();
+        if let Some(place) = (0..manifest.scenarios.len()).find(|place| !listed.contains(place) && has_fits(*place))
+            && let Ok(other) = study.with_scenario(manifest.scenarios[place].settings.clone())
+        {
+            self.check_fits(&other, manifest, &[place], &unchecked, &pool, build)?;
+        }
+        Ok(hashes)
+    }
+
+    /// Computes some stored fits of the `methods` again.
+    fn check_fits(
+        &self,
+        study: &Study,
+        manifest: &Manifest,
+        places: &[usize],
+        methods: &[(usize, &str)],
+        pool: &rayon::ThreadPool,
+        build: &Build,
+    ) -> Result<()> {
+        let samples: Vec<Sample> =
+            methods.iter().map(|&method| self.samples(manifest, places, method, build)).flatten_ok().try_collect()?;
+        let judge = |executor: &mut Executor, sample: &Sample| {
+            let Sample { scenario, replicate, method, ref stored, draws_repeat, .. } = *sample;
+            let mut verdict = Verdict { agrees: true, flips: false };
+            executor.run(
+                Request { scenario, replicates: replicate..replicate + 1, methods: vec![method] },
+                &mut |_, _, new| {
+                    let flips =
+                        new.timeout().is_none() && (stored.status >= Status::Failed) != (new.status >= Status::Failed);
+                    verdict = Verdict { agrees: agrees(stored, &new, draws_repeat), flips };
+                    Ok(())
+                },
+            )?;
+            anyhow::Ok(verdict)
+        };
+        let verdicts: Vec<Verdict> =
+            pool.install(|| samples.par_iter().map_init(|| Executor::new(study, None), judge).collect::<Result<_>>())?;
+        let evidence = |&(method, _): &(usize, &str)| {
+            let own = samples.iter().zip(&verdicts).filter(|own| own.0.method == method).collect_vec();
+            let always_flips = own.len() >= LEAST_CHECKED && own.iter().all(|own| own.1.flips);
+            own.into_iter().find(|own| always_flips || !own.1.agrees).map(|own| own.0)
+        };
+        let changed = methods.iter().filter_map(evidence).collect_vec();
         if let Some(first) = changed.first() {
             let names = || changed.iter().map(|sample| &study.methods[sample.method].name);
             bad_input!(
@@ -225,6 +275,6 @@ impl Folder {
                 names().join(",")
             );
         }
-        Ok(hashes)
+        Ok(())
     }
 }

@@ -185,6 +185,7 @@ impl Folder {
 
     /// Records a job without computing anything, and discards what it redoes.
     pub fn register(&mut self, study: &Study, job: &Job, threads: usize) -> Result<()> {
+        self.recover()?;
         self.enter(study, job, threads, &Build::current()).map(drop)
     }
 
@@ -203,9 +204,9 @@ impl Folder {
                 .filter(|_| are_in_place)
                 .for_each(|(place, hash)| manifest.scenarios[place].data = Some(hash));
             for method in job.select_methods(study)? {
-                manifest.programs.entry(study.methods[method].name.clone()).or_default().extend(build.program.clone());
+                folder.vouch(&study.methods[method].name, build);
             }
-            job.assign(study, manifest, &owed)
+            job.assign(study, &mut folder.manifest, &owed)
         })
     }
 
@@ -241,7 +242,7 @@ impl Folder {
         monitor: &dyn Monitor,
     ) -> Result<Ranges> {
         // Recovered fits must be there to be checked.
-        monitor.recovered(if Self::exists(&self.path) { self.recover()? } else { 0 });
+        monitor.recovered(self.recover()?);
         let mut assignments = self.enter(study, job, threads, &build)?;
         for path in std::mem::take(&mut self.index.damaged) {
             // Another process may have moved it first.
