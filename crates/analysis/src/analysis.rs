@@ -33,8 +33,10 @@ pub struct Analysis {
     pub warnings: Vec<String>,
     /// Figures that set the methods side by side.
     pub figures: Vec<Figure>,
-    /// The data, if they were simulated. The estimates then have a truth.
+    /// The data, if they were simulated. The estimates then have a truth. It is empty if they are not a table.
     pub simulated: Option<Frame>,
+    /// Further files, by name.
+    pub files: Vec<(&'static str, Vec<u8>)>,
     /// In the order in which they were asked for.
     pub results: Vec<MethodResult>,
 }
@@ -54,7 +56,7 @@ impl Analysis {
             ));
         }
         let (title, warnings) = (table.file().into(), warning.into_iter().collect());
-        Ok(Self { title, level: context.level, remarks, warnings, figures, simulated: None, results })
+        Ok(Self { title, level: context.level, remarks, warnings, figures, results, ..Self::default() })
     }
 
     /// Whether some method gave numbers that should not be trusted.
@@ -83,7 +85,10 @@ impl Analysis {
         let extras = self.results.iter().flat_map(|own| &own.outcome.extras).map(|extra| extra.0.clone());
         let mut rows = EstimateRows::new(extras.unique());
         for own in self.results.iter().sorted_by_key(|own| &own.method) {
-            let order = rows.order(&own.parameters);
+            let mut order = rows.order(&own.parameters);
+            order.retain(|&(place, _)| {
+                !own.fit.is_partial || !own.outcome.rows[place].estimate.estimate.is_nan() || own.fit.problem.is_some()
+            });
             rows.push(0, 1, &own.method, &order, &own.outcome);
         }
         let mut frame = rows.finish(&Frame::default(), false);
@@ -107,7 +112,8 @@ impl Analysis {
 
     /// Every table, by the stem of its file's name.
     pub fn tables(&self) -> Result<IndexMap<String, Frame>> {
-        let mut files = IndexMap::from_iter(self.simulated.clone().map(|data| ("data".to_owned(), data)));
+        let data = self.simulated.clone().filter(|data| !data.columns.is_empty());
+        let mut files = IndexMap::from_iter(data.map(|data| ("data".to_owned(), data)));
         for MethodResult { method, fit, .. } in &self.results {
             let attempts = (!fit.attempts.is_empty()).then(|| ("attempts", attempts(fit)));
             for (stem, mut table) in fit.tables.iter().cloned().chain(attempts) {

@@ -12,6 +12,8 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 use crate::Fit;
 
+const NEARLY_NORMAL: f64 = 1e5;
+
 /// The generator behind every random stream.
 pub type Random = rand::rngs::Xoshiro256PlusPlus;
 
@@ -114,6 +116,10 @@ impl Context {
 
     /// The multiplier for a t interval at this level; NaN without degrees of freedom.
     pub fn t(&self, degrees_of_freedom: f64) -> f64 {
+        if degrees_of_freedom > NEARLY_NORMAL {
+            // Fisher's expansion, whose next term is below 1e-9. The general routine loses accuracy here.
+            return self.z() + (self.z().powi(3) + self.z()) / (4.0 * degrees_of_freedom);
+        }
         // The quantile takes longer than a simple method does, and a study asks for the same one again and again.
         thread_local!(static LAST: Cell<((f64, f64), f64)> = const { Cell::new(((0.0, 0.0), f64::NAN)) });
         let asked = (degrees_of_freedom, self.level);

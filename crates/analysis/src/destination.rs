@@ -142,11 +142,19 @@ impl Claim {
         Ok(out)
     }
 
-    /// The same for tables, by the stems of their names. `report` makes the report from them.
-    pub fn write(&self, tables: &IndexMap<String, Frame>, report: impl FnOnce(&Path) -> Result<()>) -> Result<&Path> {
+    /// The same for tables, by the stems of their names, and for further `files`. `report` makes the report from them.
+    pub fn write(
+        &self,
+        tables: &IndexMap<String, Frame>,
+        files: &[(&str, Vec<u8>)],
+        report: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<&Path> {
         let name = |stem: &String| format!("{stem}.parquet");
-        self.write_with(tables.keys().map(name), |staging| {
+        self.write_with(tables.keys().map(name).chain(files.iter().map(|own| own.0.into())), |staging| {
             tables.iter().try_for_each(|(stem, table)| table.write_parquet(&staging.join(name(stem))))?;
+            for (name, bytes) in files {
+                write_atomically(&staging.join(name), |file| Ok(file.write_all(bytes)?))?;
+            }
             report(staging)
         })
     }

@@ -33,6 +33,19 @@ pub const FIXED_COLUMNS: [&str; 18] = [
     "rank",
 ];
 
+/// A column's name, and then what else R and Python call it. Case and punctuation do not matter.
+pub type Spellings = &'static [&'static str];
+/// The parameter's name.
+pub const PARAMETER: Spellings = &["parameter", "term"];
+/// The standard error.
+pub const STD_ERROR: Spellings = &["std_error", "se", "std_err", "standard_error"];
+/// The lower end of the interval.
+pub const CONF_LOW: Spellings = &["conf_low", "lower", "lcl", "ci_low", "ci_lower", "lower_ci", "lwr"];
+/// The upper end.
+pub const CONF_HIGH: Spellings = &["conf_high", "upper", "ucl", "ci_high", "ci_upper", "upper_ci", "upr"];
+/// The p-value.
+pub const P_VALUE: Spellings = &["p_value", "p_val", "Pr(>|t|)", "Pr(>|z|)"];
+
 /// The columns of `summary.parquet` that are not axes.
 pub const SUMMARY_COLUMNS: [&str; 9] =
     ["scenario", "method", "parameter", "subset", "measure", "truth", "value", "mcse", "n"];
@@ -43,7 +56,7 @@ const LAYOUT: &str = "layout";
 /// Where a table has the columns whose names an axis may have taken. Any further column is an axis.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Layout {
-    /// The column of each of `p_value`, `reason` and `attempts`.
+    /// The column of each of `p_value`, `reason`, `attempts` and `warnings`.
     pub named: IndexMap<String, String>,
     /// The column of each extra number.
     pub extras: IndexMap<String, String>,
@@ -76,6 +89,7 @@ pub struct EstimateRows {
     message: Labels,
     reason: Labels,
     attempts: Labels,
+    warnings: Labels,
     algorithm: Labels,
     seconds: Vec<f64>,
     lost: Vec<Option<i32>>,
@@ -105,9 +119,11 @@ impl EstimateRows {
         self.seconds.extend(std::iter::repeat_n(outcome.seconds, count));
         self.method.repeat(Some(method), count);
         self.status.repeat(Some(outcome.status.name()), count);
-        let texts = [&outcome.message, &outcome.reason, &outcome.algorithm, &outcome.attempts];
+        let texts = [&outcome.message, &outcome.reason, &outcome.algorithm, &outcome.attempts, &outcome.warnings];
         for (column, text) in
-            [&mut self.message, &mut self.reason, &mut self.algorithm, &mut self.attempts].into_iter().zip(texts)
+            [&mut self.message, &mut self.reason, &mut self.algorithm, &mut self.attempts, &mut self.warnings]
+                .into_iter()
+                .zip(texts)
         {
             column.repeat(Some(&**text).filter(|text| !text.is_empty()), count);
         }
@@ -155,8 +171,12 @@ impl EstimateRows {
         frame.columns.extend(with_ranks.then(|| ("rank".into(), Column::Int(own.rank))));
 
         // An axis keeps its name, so any of these that it shares gives way.
-        let yielding =
-            [("p_value", p_value), ("reason", Column::Text(own.reason)), ("attempts", Column::Text(own.attempts))];
+        let yielding = [
+            ("p_value", p_value),
+            ("reason", Column::Text(own.reason)),
+            ("attempts", Column::Text(own.attempts)),
+            ("warnings", Column::Text(own.warnings)),
+        ];
         let mut layout = Layout::default();
         for (name, column) in yielding {
             layout.named.insert(name.into(), insert_yielding(&mut frame, name, column));

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use simnuts_store::Frame;
 
-use crate::Figure;
+use crate::{Context, Figure};
 
 /// Calibration ranks the truth among this many posterior draws.
 pub const RANK_DRAWS: usize = 99;
@@ -60,6 +60,16 @@ impl Estimate {
         let margin = multiplier * std_error;
         Self { std_error, conf_low: estimate - margin, conf_high: estimate + margin, ..Self::point(estimate) }
     }
+
+    /// If it has a standard error and no interval, gives it Student's or, without degrees of freedom, Wald's.
+    pub fn or_wald(self, degrees_of_freedom: f64, context: &Context) -> Self {
+        if !self.conf_low.is_nan() || !self.conf_high.is_nan() || self.std_error.is_nan() {
+            return self;
+        }
+        let multiplier = if degrees_of_freedom.is_nan() { context.z() } else { context.t(degrees_of_freedom) };
+        let Self { conf_low, conf_high, .. } = Self::symmetric(self.estimate, self.std_error, multiplier);
+        Self { conf_low, conf_high, ..self }
+    }
 }
 
 /// Why a fit has not converged or, as an error, why it failed.
@@ -71,12 +81,14 @@ pub struct Problem {
     pub message: String,
     /// What the user can do; empty if there is nothing to say.
     pub advice: String,
+    /// Where in the user's code it arose, if that was asked for and is known.
+    pub traceback: String,
 }
 
 impl Problem {
     /// A problem of the kind `reason`, with this fit's `detail`.
     pub fn new(reason: &str, detail: impl fmt::Display) -> Self {
-        Self { reason: reason.into(), message: format!("{reason}: {detail}"), advice: String::new() }
+        Self { reason: reason.into(), message: format!("{reason}: {detail}"), ..Self::default() }
     }
 
     /// Adds advice.
@@ -90,7 +102,7 @@ impl<S: AsRef<str>> From<S> for Problem {
     fn from(message: S) -> Self {
         let masked = message.as_ref().chars().map(|c| if c.is_ascii_digit() { '#' } else { c });
         let reason = masked.dedup_by(|a, b| *a == '#' && *b == '#').take(LONGEST_REASON).collect();
-        Self { reason, message: message.as_ref().into(), advice: String::new() }
+        Self { reason, message: message.as_ref().into(), ..Self::default() }
     }
 }
 
@@ -118,6 +130,8 @@ pub struct Attempt {
 pub struct Fit {
     /// One for each of the method's parameters.
     pub estimates: Vec<Estimate>,
+    /// Whether it may leave some of them [missing](Estimate::MISSING), as one that selects variables does.
+    pub is_partial: bool,
     /// Further numbers by name, each with a value or NaN for every parameter. A study reports their means.
     pub extras: Vec<(String, Vec<f64>)>,
     /// Why the fit has not converged, if it has not.

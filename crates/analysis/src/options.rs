@@ -67,7 +67,8 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    pub(crate) fn new(all: Settings, defaults: &Settings) -> Self {
+    /// Compares `all` with the `defaults`.
+    pub fn new(all: Settings, defaults: &Settings) -> Self {
         let mut changed =
             Value::Object(all.clone().into_iter().filter(|(key, value)| defaults.get(key) != Some(value)).collect());
         changed.sort_all_objects();

@@ -13,6 +13,9 @@ use crate::{Estimate, Fit, Problem, RANK_DRAWS};
 
 /// Each extra number is a column of the results.
 const MOST_EXTRAS: usize = 100;
+/// A loop can warn without end, and a message can hold a whole data set.
+const MOST_WARNINGS: usize = 10;
+const LONGEST_MESSAGE: usize = 1000;
 
 /// How a fit ended. The order is from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -77,6 +80,8 @@ pub struct Outcome {
     pub algorithm: String,
     /// The attempts that were set aside before it, each with its reason.
     pub attempts: String,
+    /// What the user's functions warned of, a line each.
+    pub warnings: String,
     /// The time that it took.
     pub seconds: f64,
     /// One for each of the method's parameters.
@@ -93,11 +98,19 @@ pub fn contained<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
+fn clipped(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_MESSAGE)]
+}
+
 fn check(fit: &Fit, parameters: usize) -> Result<()> {
     let count = fit.estimates.len();
     ensure!(count == parameters, "the method gave {count} estimates for {parameters} parameters");
-    ensure!(fit.draws.iter().all(|draws| draws.len() == RANK_DRAWS), "a rank takes exactly {RANK_DRAWS} draws");
-    let is_finite = fit.estimates.iter().all(|estimate| estimate.estimate.is_finite());
+    ensure!(
+        fit.draws.iter().all(|draws| [0, RANK_DRAWS].contains(&draws.len())),
+        "a rank takes exactly {RANK_DRAWS} draws"
+    );
+    let given = || fit.estimates.iter().map(|own| own.estimate).filter(|own| !(fit.is_partial && own.is_nan()));
+    let is_finite = given().all(f64::is_finite) && (count == 0 || given().next().is_some());
     ensure!(is_finite || fit.problem.is_some(), "an estimate is not finite");
     ensure!(
         !fit.estimates.iter().any(|own| own.p_value < 0.0 || own.p_value > 1.0),
@@ -120,14 +133,31 @@ impl Outcome {
 
     /// With no answers yet, for parameters whose true values are `truth`.
     pub fn blank(truth: impl IntoIterator<Item = f64>) -> Self {
-        let (message, reason, algorithm, attempts, extras) = Default::default();
+        let (message, reason, algorithm, attempts, warnings, extras) = Default::default();
         let rows = truth.into_iter().map(Row::blank).collect();
-        Self { status: Status::Ok, message, reason, algorithm, attempts, seconds: f64::NAN, rows, extras }
+        Self { status: Status::Ok, message, reason, algorithm, attempts, warnings, seconds: f64::NAN, rows, extras }
     }
 
     /// Says how it ended, and why.
     pub fn ended(self, status: Status, Problem { reason, message, .. }: Problem) -> Self {
-        Self { status, message, reason, ..self }
+        Self { status, message: clipped(&message).into(), reason, ..self }
+    }
+
+    /// Adds a method's warnings.
+    pub fn warned(mut self, warnings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        for warning in warnings {
+            let line = clipped(warning.as_ref()).split_whitespace().join(" ");
+            if self.warnings.lines().count() < MOST_WARNINGS && !self.warnings.lines().contains(&*line) {
+                self.warnings += if self.warnings.is_empty() { "" } else { "\n" };
+                self.warnings += &line;
+            }
+        }
+        self
+    }
+
+    /// Adds the warnings of the generator that made its data.
+    pub fn after(self, warnings: &[String]) -> Self {
+        self.warned(warnings.iter().map(|warning| format!("in the generator: {warning}")))
     }
 
     /// A fit that was stopped after `limit` seconds.
@@ -159,7 +189,8 @@ impl Outcome {
         }
         for (index, (row, &estimate)) in outcome.rows.iter_mut().zip(&fit.estimates).enumerate() {
             row.estimate = estimate;
-            row.rank = fit.draws.get(index).map(|draws| draws.iter().filter(|&&draw| draw < row.truth).count() as u8);
+            let draws = fit.draws.get(index).filter(|draws| !draws.is_empty() && !row.truth.is_nan());
+            row.rank = draws.map(|draws| draws.iter().filter(|&&draw| draw < row.truth).count() as u8);
         }
         if let [set_aside @ .., _] = &fit.attempts[..] {
             let mut reasons = set_aside

@@ -31,6 +31,9 @@ pub(crate) struct Cli {
     /// Print only tables, warnings and errors
     #[arg(long, short, global = true, help_heading = "Global options")]
     pub quiet: bool,
+    /// Send every message as a line for the R or Python package
+    #[arg(long, hide = true)]
+    pub for_package: bool,
 }
 
 #[derive(Subcommand)]

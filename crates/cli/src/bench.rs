@@ -57,7 +57,7 @@ struct Watcher {
 
 impl Watcher {
     fn write(&self, table: Frame) -> Result<&Path> {
-        self.claim.write(&[("bench".into(), table)].into(), write_report)
+        self.claim.write(&[("bench".into(), table)].into(), &[], write_report)
     }
 }
 

@@ -14,7 +14,7 @@ const MOST_GAPS_LISTED: usize = 100;
 
 pub(crate) fn warn_of_damage(folder: &Folder, consequence: &str) {
     for path in folder.damaged() {
-        terminal::warn(format_args!("warning: {} is damaged; {consequence}", path.display()));
+        terminal::warning(format_args!("{} is damaged; {consequence}", path.display()));
     }
 }
 
@@ -32,8 +32,8 @@ pub(crate) fn mixture<'a>(builds: impl Iterator<Item = &'a Build>) -> Option<Str
 /// Says so if there were fits that only `estimates.parquet` still had.
 pub(crate) fn announce_recovery(fits: u64) {
     if fits > 0 {
-        terminal::warn(format_args!(
-            "warning: {} fits were missing from pieces/, and have been recovered from estimates.parquet",
+        terminal::warning(format_args!(
+            "{} fits were missing from pieces/, and have been recovered from estimates.parquet",
             HumanCount(fits)
         ));
     }
@@ -45,8 +45,8 @@ pub(crate) fn open(dir: &Path, registry: &Registry) -> Result<Folder> {
     folder.adopt_copied(registry)?;
     announce_recovery(folder.recover()?);
     if folder.unlisted() > 0 {
-        terminal::warn(format_args!(
-            "warning: pieces/ also holds {} fits of another config, which are left out; `run` with it takes them in",
+        terminal::warning(format_args!(
+            "pieces/ also holds {} fits of another config, which are left out; `run` with it takes them in",
             HumanCount(folder.unlisted())
         ));
     }

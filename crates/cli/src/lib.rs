@@ -8,6 +8,7 @@ mod bench;
 mod fit;
 mod init;
 mod inspect;
+mod package;
 mod replay;
 mod results;
 mod run;
@@ -48,7 +49,7 @@ pub fn main(registry: Registry) -> ExitCode {
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(execute)) {
         Ok(Ok(ending)) => ExitCode::from(ending as u8),
         Ok(Err(error)) => {
-            terminal::warn(format_args!("error: {error:#}"));
+            terminal::error(format_args!("{error:#}"));
             ExitCode::from(if error.is::<InputError>() { 2 } else { 1 })
         }
         Err(_) => ExitCode::FAILURE,
@@ -62,6 +63,9 @@ fn command(registry: &Registry) -> clap::Command {
 fn execute(matches: &ArgMatches, registry: &Registry) -> Result<Ending> {
     let cli = Cli::from_arg_matches(matches)?;
     terminal::set_quiet(cli.quiet);
+    if cli.for_package {
+        package::connect();
+    }
     let threads = cli.threads.map_or_else(allocated_threads, usize::from);
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
     match cli.command {

@@ -52,9 +52,9 @@ pub(crate) fn deliver(mut claim: Claim, analysis: &Analysis) -> Result<()> {
     terminal::note(analysis.all_remarks());
     let files = analysis.tables()?;
     let text = tables::estimates(&files["estimates"])?;
-    announce_report(claim.write(&files, write_report)?);
+    announce_report(claim.write(&files, &analysis.files, write_report)?);
     terminal::table(&text)?;
-    analysis.warnings.iter().for_each(|warning| terminal::warn(format_args!("warning: {warning}")));
+    analysis.warnings.iter().for_each(terminal::warning);
     for MethodResult { method, outcome, fit, .. } in &analysis.results {
         let Some(problem) = &fit.problem else { continue };
         let what = if outcome.status == Status::NotConverged {
@@ -62,7 +62,8 @@ pub(crate) fn deliver(mut claim: Claim, analysis: &Analysis) -> Result<()> {
         } else {
             "failed"
         };
-        terminal::warn(format!("warning: {method} {what}: {problem}. {}", problem.advice).trim_end());
+        let message = format!("{method} {what}: {problem}. {}", problem.advice);
+        terminal::warning(format!("{}\n{}", message.trim_end(), problem.traceback).trim_end());
     }
     Ok(())
 }

@@ -44,6 +44,12 @@ pub(crate) struct JobArgs {
     /// Run each scenario until a measure has this Monte Carlo error, such as coverage=0.005
     #[arg(long, value_name = "MEASURE=VALUE")]
     pub until_mcse: Option<Precision>,
+    /// The folder that the config's R and Python files are named from, and run in [default: the config's]
+    #[arg(long, value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    /// Read a file that the config names from another path
+    #[arg(long, num_args = 2, value_names = ["NAME", "PATH"])]
+    pub source: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -68,7 +74,12 @@ pub(crate) fn load(config: &Path, overrides: &[String], registry: &Registry) -> 
 
 impl JobArgs {
     pub fn open(&self, registry: &Registry) -> Result<(Study, Folder, Job)> {
-        let study = load(&self.config, &self.set, registry)?;
+        let mut config = Config::read(&self.config, &self.set)?;
+        self.directory.iter().for_each(|directory| config.sources.directory.clone_from(directory));
+        for [name, path] in self.source.as_chunks().0 {
+            config.sources.read(name, path.as_ref())?;
+        }
+        let study = Study::new(config, registry).with_context(|| self.config.display().to_string())?;
         let methods = self.methods.iter().map(|name| name.trim().into()).collect();
         let job = Job {
             replicates: self.replicates,
@@ -96,6 +107,10 @@ struct Watcher {
 impl Monitor for Watcher {
     fn recovered(&self, fits: u64) {
         inspect::announce_recovery(fits);
+    }
+
+    fn warn(&self, doubt: &str) {
+        terminal::warning(doubt);
     }
 
     fn begin(&self) {
@@ -135,8 +150,8 @@ pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()
         duration(began.elapsed().as_secs_f64())
     ));
     if imprecise.count() > 0 {
-        terminal::warn(format_args!(
-            "warning: scenarios {imprecise} reached the cap on replicates before the precision; raise --replicates"
+        terminal::warning(format_args!(
+            "scenarios {imprecise} reached the cap on replicates before the precision; raise --replicates"
         ));
     }
     if args.shard.is_some() {
@@ -147,7 +162,7 @@ pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()
 }
 
 fn dry_run(study: &Study, folder: &Folder, job: &Job, threads: usize) -> Result<()> {
-    folder.check(study, job, threads)?;
+    folder.check(study, job, threads)?.iter().for_each(terminal::warning);
     let forecast = folder.forecast(study, job)?;
     let scenarios = &forecast.scenarios;
     let mut table =

@@ -138,6 +138,11 @@ pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
     let labelled = |table: fn(&Replicate) -> Result<Frame>, scenario: u32, replicate: u32| {
         let table = table(&study.replicate(scenario as usize - 1, replicate))
             .map_err(|error| format!("scenario {scenario}, replicate {replicate}: {error}"))?;
+        if let Some(name) =
+            ["scenario", "replicate"].into_iter().find(|&name| !is_bare && table.columns.contains_key(name))
+        {
+            return Err(format!("the data have a column `{name}` of their own; write one data set to a CSV file"));
+        }
         let label = |number: u32| Column::counts(std::iter::repeat_n(number as usize, table.rows()));
         let labels = Frame::default().with("scenario", label(scenario)).with("replicate", label(replicate));
         Ok(if is_bare { table } else { labels.beside(table) })
@@ -168,10 +173,11 @@ pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
     let mut failures = Vec::new();
     for (path, make) in &files {
         failures = args.write(path, make)?;
+        study.check_workers()?;
         terminal::note(format_args!("Wrote {}.", path.display()));
     }
     if let Some(first) = failures.first() {
-        terminal::warn(format_args!("warning: {} data sets are left out, such as {first}", failures.len()));
+        terminal::warning(format_args!("{} data sets are left out, such as {first}", failures.len()));
     }
     Ok(())
 }

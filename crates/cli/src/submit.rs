@@ -2,13 +2,13 @@
 
 use std::{
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
 use simnuts_store::{InputError, lock_folder, read_text, require, write_atomically};
-use simnuts_study::Registry;
+use simnuts_study::{Registry, config::Sources};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{run::JobArgs, terminal};
@@ -88,11 +88,24 @@ fn absolute(path: &Path) -> Result<String> {
         .map_err(|path| InputError(format!("the path {} is not UTF-8", path.display())))?)
 }
 
-fn script(args: &Args, options: &Options, config: &Path, threads: Option<u16>) -> Result<String> {
+/// Where the tasks find the config and its functions' files.
+struct Inputs<'a> {
+    config: PathBuf,
+    directory: &'a Path,
+    files: Vec<(&'a str, PathBuf)>,
+}
+
+fn script(args: &Args, options: &Options, inputs: &Inputs, threads: Option<u16>) -> Result<String> {
     let (job, program, out) = (&args.job, absolute(&std::env::current_exe()?)?, absolute(&args.job.out)?);
     // sbatch stops expanding %A and %a in a name that has a backslash, and drops the backslash.
     require!(!out.contains('\\'), "Slurm cannot write its logs to a path with a backslash");
-    let mut run = vec![program.clone(), "run".into(), absolute(config)?, format!("--out={out}")];
+    let mut run = vec![program.clone(), "run".into(), absolute(&inputs.config)?, format!("--out={out}")];
+    if !inputs.files.is_empty() {
+        run.push(format!("--directory={}", absolute(inputs.directory)?));
+    }
+    for (name, path) in &inputs.files {
+        run.extend(["--source".into(), name.to_string(), absolute(path)?]);
+    }
     run.extend(job.replicates.map(|count| format!("--replicates={count}")));
     run.extend(job.scenarios.iter().map(|scenarios| format!("--scenarios={scenarios}")));
     run.extend(job.methods.iter().map(|method| format!("--methods={method}")));
@@ -150,10 +163,15 @@ fn script(args: &Args, options: &Options, config: &Path, threads: Option<u16>) -
 pub(crate) fn submit(args: &Args, registry: &Registry, threads: Option<u16>) -> Result<()> {
     let options = Options::new(&args.sbatch)?;
     let (study, mut folder, job) = args.job.open(registry)?;
-    let mut text = script(args, &options, &args.job.config, threads)?;
+    let Sources { directory, files, .. } = &study.config.sources;
+    let given =
+        |name: &str| args.job.source.as_chunks().0.iter().find_map(|[own, path]| (own == name).then(|| path.into()));
+    let files = files.keys().map(|name| (&**name, given(name).unwrap_or_else(|| directory.join(name)))).collect();
+    let mut inputs = Inputs { config: args.job.config.clone(), directory, files };
+    let mut text = script(args, &options, &inputs, threads)?;
     // One thread, since this runs on a login node.
     if args.print || options.only_tests {
-        folder.check(&study, &job, 1).with_context(|| args.job.describe())?;
+        folder.check(&study, &job, 1).with_context(|| args.job.describe())?.iter().for_each(terminal::warning);
     }
     if args.print {
         require!(job.redo.is_empty(), "a printed script cannot discard fits; `remove` the method first");
@@ -161,13 +179,15 @@ pub(crate) fn submit(args: &Args, registry: &Registry, threads: Option<u16>) -> 
     }
     Command::new("sbatch").arg("--version").output().context("cannot run sbatch; --print shows the script")?;
     if !options.only_tests {
-        folder.register(&study, &job, 1).with_context(|| args.job.describe())?;
-        // Tasks may wait for days, so they read a copy that later edits cannot change.
+        folder.register(&study, &job, 1).with_context(|| args.job.describe())?.iter().for_each(terminal::warning);
+        // Tasks may wait for days, so they read copies that later edits cannot change.
         let (config, logs) = (read_text(&args.job.config)?, args.job.out.join("slurm"));
         let (copy, _lock) =
             (logs.join(format!("config-{:016x}.toml", xxh3_64(config.as_bytes()))), lock_folder(&logs)?);
         write_atomically(&copy, |file| Ok(file.write_all(config.as_bytes())?))?;
-        text = script(args, &options, &copy, threads)?;
+        inputs.config = copy;
+        inputs.files.iter_mut().for_each(|(name, path)| *path = folder.copy_of(name).expect("it has just been kept"));
+        text = script(args, &options, &inputs, threads)?;
     }
     // The script can be longer than an argument may be.
     let mut shell = Command::new("sh").stdin(Stdio::piped()).spawn()?;

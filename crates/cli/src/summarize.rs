@@ -84,7 +84,8 @@ fn print_tables(dir: &Path) -> Result<()> {
     } else {
         tables::performance(&summary)?
     })?;
-    terminal::table(&tables::failures(&outcomes)?)
+    terminal::table(&tables::failures(&outcomes)?)?;
+    terminal::table(&tables::warnings(&outcomes)?)
 }
 
 /// Writes the tables and the report, and prints the short versions.
@@ -93,10 +94,7 @@ pub(crate) fn gather(folder: &mut Folder, dir: &Path, wants_csv: bool) -> Result
     print_tables(dir)?;
     let missing: u64 = folder.progress().map(|own| own.missing.count()).sum();
     if missing > 0 {
-        terminal::warn(format_args!(
-            "warning: {} fits are not done yet; `simnuts status` lists them",
-            HumanCount(missing)
-        ));
+        terminal::warning(format_args!("{} fits are not done yet; `simnuts status` lists them", HumanCount(missing)));
     }
     // An earlier CSV file must not fall behind.
     if wants_csv || dir.join(SUMMARY_CSV).exists() {

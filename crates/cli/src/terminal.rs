@@ -15,6 +15,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use simnuts_report::tables::TextTable;
 
+use crate::package;
+
 static QUIET: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn set_quiet(quiet: bool) {
@@ -26,9 +28,24 @@ fn printable(text: impl Display) -> String {
     text.to_string().replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }
 
-/// A message that `--quiet` does not hide. There is nowhere to report a failure to write it.
+/// There is nowhere to report a failure to write a message.
+fn say(kind: &str, prefix: &str, message: impl Display) {
+    if !package::send(kind, || printable(&message)) {
+        writeln!(std::io::stderr(), "{prefix}{}", printable(message)).ok();
+    }
+}
+
+/// A message that `--quiet` does not hide.
 pub(crate) fn warn(message: impl Display) {
-    writeln!(std::io::stderr(), "{}", printable(message)).ok();
+    say("note", "", message);
+}
+
+pub(crate) fn warning(message: impl Display) {
+    say("warning", "warning: ", message);
+}
+
+pub(crate) fn error(message: impl Display) {
+    say("error", "error: ", message);
 }
 
 pub(crate) fn note(message: impl Display) {
@@ -39,6 +56,9 @@ pub(crate) fn note(message: impl Display) {
 
 /// A reader that has gone, as with `| head`, is not an error.
 pub(crate) fn print(text: impl Display) -> Result<()> {
+    if package::send("table", || printable(&text)) {
+        return Ok(());
+    }
     match writeln!(std::io::stdout(), "{}", printable(text)) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
@@ -60,6 +80,7 @@ pub(crate) fn progress_bar(unit: &str) -> ProgressBar {
     let template = format!("{{wide_bar}} {{human_pos}}/{{human_len}} {unit}, {{elapsed}} gone, {{eta}} left");
     let bar = if QUIET.load(Relaxed) { ProgressBar::hidden() } else { ProgressBar::no_length() };
     bar.set_length(0);
+    package::follow(&bar);
     bar.with_style(ProgressStyle::with_template(&template).expect("the template is valid"))
         .with_finish(indicatif::ProgressFinish::AndClear)
 }

@@ -160,10 +160,11 @@ pub(crate) fn failures_and_time(layout: &Layout, outcomes: &Frame) -> Result<Mar
         Axis::categories("", layout.methods.iter().rev().copied()),
         marks.collect(),
     );
-    let failures = tables::failures(outcomes)?;
+    let (failures, warnings) = (tables::failures(outcomes)?, tables::warnings(outcomes)?);
     Ok(html! {
         h2 { "Failures and time" }
         @if failures.rows.is_empty() { p.good { "Every fit converged." } } @else { (page::table(&failures)) }
+        @if !warnings.rows.is_empty() { (page::table(&warnings)) }
         (page::figure("Time by method", "Each fit runs on one core.", &[], &[panel], (page::LARGE.0, 100 + 24 * layout.methods.len() as i32))?)
         (page::table(&tables::timings(outcomes)?))
     })

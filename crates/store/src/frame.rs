@@ -5,14 +5,28 @@ use std::{borrow::Cow, io::Write};
 use anyhow::{Context, Result};
 use indexmap::{IndexMap, IndexSet};
 
+use crate::Order;
+
 /// A column of text in which few values repeat many times.
 #[derive(Clone, Debug, Default)]
 pub struct Labels {
     pub(crate) levels: IndexSet<String>,
     pub(crate) codes: Vec<Option<i32>>,
+    pub(crate) order: Order,
 }
 
 impl Labels {
+    /// From levels, and each row's place among them.
+    pub fn factor<'a>(
+        levels: impl IntoIterator<Item = &'a str>,
+        places: impl Iterator<Item = Option<usize>>,
+        order: Order,
+    ) -> Self {
+        let mut labels = Self { order, ..Self::default() };
+        let codes: Vec<i32> = levels.into_iter().map(|level| labels.code(level)).collect();
+        Self { codes: places.map(|place| codes.get(place?).copied()).collect(), ..labels }
+    }
+
     /// Appends `label` a number of times.
     pub fn repeat(&mut self, label: Option<&str>, count: usize) {
         // Comparing with the row above is quicker than hashing.
@@ -73,7 +87,8 @@ impl Column {
         Self::Text(labels)
     }
 
-    fn rows(&self) -> usize {
+    /// The number of cells.
+    pub fn rows(&self) -> usize {
         match self {
             Self::Float(values) => values.len(),
             Self::Int(values) => values.len(),
@@ -105,7 +120,8 @@ impl Column {
             Self::Float(values) => Self::Float(rows.map(|row| values[row]).collect()),
             Self::Int(values) => Self::Int(rows.map(|row| values[row]).collect()),
             Self::Text(labels) => {
-                Self::Text(Labels { levels: labels.levels.clone(), codes: rows.map(|row| labels.codes[row]).collect() })
+                let codes = rows.map(|row| labels.codes[row]).collect();
+                Self::Text(Labels { levels: labels.levels.clone(), codes, order: labels.order })
             }
         }
     }
@@ -171,6 +187,12 @@ impl Frame {
             match (column, more) {
                 (Column::Float(values), Column::Float(more)) => values.extend(more),
                 (Column::Int(values), Column::Int(more)) => values.extend(more),
+                (Column::Float(values), more @ Column::Int(_)) => {
+                    values.extend((0..more.rows()).map(|row| more.number(row)))
+                }
+                (whole @ Column::Int(_), Column::Float(more)) => {
+                    *whole = Column::floats((0..whole.rows()).map(|row| whole.number(row)).chain(more));
+                }
                 (Column::Text(labels), Column::Text(more)) => {
                     let codes: Vec<i32> = more.levels().map(|level| labels.code(level)).collect();
                     labels.codes.extend(more.codes.iter().map(|code| code.map(|code| codes[code as usize])));

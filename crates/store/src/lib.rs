@@ -15,7 +15,7 @@ mod replace;
 pub use error::{InputError, did_you_mean, option, spell_options_as_flags};
 pub use files::{read_shared, read_text, sync_folder, write_atomically};
 pub use frame::{Column, Frame, Labels};
-pub use input::{Cells, Kind, Order, Source, Table, parse_number};
+pub use input::{Cells, Kind, Order, Source, Table, is_same_name, parse_number};
 pub use lock::{Lock, lock_folder};
 pub use parquet_io::{ParquetWriter, write_parquet_in_batches};
 pub use replace::{finish_replacing, replace_files};

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use simnuts_analysis::options::{Settings, interpret};
+pub use simnuts_scripts::Sources;
 use simnuts_store::{InputError, bad_input, did_you_mean, read_text, require};
 
 use crate::Test;
@@ -20,7 +21,7 @@ pub(crate) const MAX_METHODS: usize = 64;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    /// The name of the generator.
+    /// The name of the generator, or `FILE:FUNCTION`.
     pub generator: String,
     /// The root of every random stream.
     #[serde(default = "whole::<1>")]
@@ -40,6 +41,9 @@ pub struct Config {
     /// The test's margin.
     #[serde(default)]
     pub margin: f64,
+    /// Whether a generator in R or Python draws the truth from the prior.
+    #[serde(default)]
+    pub calibration: bool,
     /// Settings that all scenarios share.
     #[serde(default)]
     pub settings: Settings,
@@ -48,6 +52,9 @@ pub struct Config {
     pub grid: Vec<Settings>,
     /// Each method's `name`, its `method` if that differs, and its options.
     pub methods: Vec<Settings>,
+    /// Where the files of its functions are.
+    #[serde(skip)]
+    pub sources: Sources,
 }
 
 fn whole<const N: u64>() -> u64 {
@@ -85,7 +92,8 @@ fn plain(value: toml::Value, key: &str) -> Result<Value> {
 impl Config {
     /// Reads a file and applies `KEY=VALUE` overrides.
     pub fn read(path: &Path, overrides: &[String]) -> Result<Self> {
-        Self::parse(&read_text(path)?, overrides).with_context(|| path.display().to_string())
+        let config = Self::parse(&read_text(path)?, overrides).with_context(|| path.display().to_string())?;
+        Ok(Self { sources: Sources { directory: path.with_file_name(""), ..Sources::default() }, ..config })
     }
 
     /// Parses TOML and applies `KEY=VALUE` overrides.
@@ -169,6 +177,19 @@ impl Config {
         }
         require!(count <= MAX_SCENARIOS as f64, "the grid has {count} scenarios, and the limit is {MAX_SCENARIOS}");
         Ok(())
+    }
+
+    /// Every text among its settings and options.
+    pub(crate) fn labels(&self) -> Vec<&str> {
+        fn texts(value: &Value) -> Vec<&str> {
+            match value {
+                Value::Array(values) => values.iter().flat_map(texts).collect(),
+                Value::Object(table) => table.values().flat_map(texts).collect(),
+                other => other.as_str().into_iter().collect(),
+            }
+        }
+        let options = self.methods.iter().flatten().filter(|own| own.0 != "name");
+        self.grid.iter().flatten().chain(&self.settings).chain(options).flat_map(|own| texts(own.1)).unique().collect()
     }
 
     /// The names of the settings that the grid gives.

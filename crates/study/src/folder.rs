@@ -16,7 +16,8 @@ use simnuts_store::{Frame, InputError, bad_input, did_you_mean, lock_folder, req
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    Build, Config, Outcome, Ranges, Registry, Study, index::Index, manifest::Manifest, piece::Writer, summarize::Fits,
+    Build, Config, Outcome, Ranges, Registry, Study, index::Index, manifest::Manifest, methods::names, piece::Writer,
+    summarize::Fits,
 };
 
 const MANIFEST: &str = STUDY_FILES[0];
@@ -187,17 +188,26 @@ impl Folder {
         Ok(number as usize - 1)
     }
 
-    /// A study of one stored scenario alone, with the methods that were run on it.
-    pub fn restore(&self, scenario: u32, registry: &Registry) -> Result<Study> {
+    /// The config of one stored scenario alone, with the methods that were run on it.
+    pub(crate) fn config_of(&self, scenario: u32) -> Result<Config> {
         let stored = &self.manifest.scenarios[self.place(scenario)?];
         let own = self.manifest.methods.iter().filter(|entry| entry.method.is_some());
         let wanted = own.filter(|entry| stored.plans.is_empty() || stored.plans.contains_key(&entry.name));
+        // A function that the config has dropped may be gone from its file.
+        let listed = self.manifest.config.methods.iter().filter_map(|entry| Some(names(entry)?.0)).collect_vec();
+        let wanted =
+            wanted.filter(|entry| listed.contains(&&*entry.name) || !self.manifest.code.contains_key(&entry.name));
         let methods = wanted.map(|entry| {
             let names = [("name".into(), entry.name.clone().into()), ("method".into(), entry.method.clone().into())];
             self.manifest.options.get(&entry.name).unwrap_or(&entry.options).clone().into_iter().chain(names).collect()
         });
-        let (settings, config) = (stored.settings.clone(), self.manifest.config.clone());
-        Study::new(Config { settings, grid: Vec::new(), methods: methods.collect(), ..config }, registry)
+        let (settings, sources, config) = (stored.settings.clone(), self.sources()?, self.manifest.config.clone());
+        Ok(Config { settings, grid: Vec::new(), methods: methods.collect(), sources, ..config })
+    }
+
+    /// A study of one stored scenario alone, with the methods that were run on it.
+    pub fn restore(&self, scenario: u32, registry: &Registry) -> Result<Study> {
+        Study::new(self.config_of(scenario)?, registry)
     }
 
     /// One stored fit.

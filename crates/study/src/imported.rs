@@ -20,8 +20,8 @@ use crate::{
     config::{MAX_METHODS, MAX_REPLICATES, MAX_SCENARIOS},
     folder::TABLES,
     manifest::{Manifest, MethodEntry, StoredScenario},
+    methods::check_method_name,
     sheet::{KEYS, Series, Sheet, find},
-    study::check_method_name,
     summarize::{Fits, write_tables},
 };
 

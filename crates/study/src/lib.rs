@@ -9,18 +9,22 @@
 
 mod axes;
 pub mod config;
+mod endings;
 mod folder;
 mod format1;
+mod functions;
 mod imported;
 mod index;
 mod manifest;
 mod measures;
+mod methods;
 mod outside;
 mod piece;
 mod precision;
 mod ranges;
 mod recovery;
 mod replay;
+mod replicate;
 mod runner;
 mod sheet;
 mod status;
@@ -37,9 +41,10 @@ pub use piece::Build;
 pub use precision::Precision;
 pub use ranges::Ranges;
 pub use replay::Replay;
+pub use replicate::Replicate;
 pub use runner::{Forecast, Job, Monitor, Shard, WORKER_ARGUMENT, WORKER_THREAD, serve};
 pub use simnuts_analysis::{
     Context, Design, Estimate, Fit, Generator, Method, NoOptions, Outcome, RANK_DRAWS, Random, Registry, Status,
 };
 pub use status::Progress;
-pub use study::{Replicate, Study};
+pub use study::Study;

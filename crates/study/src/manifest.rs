@@ -8,12 +8,14 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use simnuts_analysis::{FORMAT, options::describe};
+use simnuts_scripts::Code;
 use simnuts_store::{Frame, bad_input, require};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::{
     Config, Study,
     config::{MAX_REPLICATES, Settings},
+    methods::names,
     tables,
 };
 
@@ -43,6 +45,14 @@ pub(crate) struct Manifest {
     /// For each method, the programs that are known to give its stored fits.
     #[serde(default)]
     pub programs: BTreeMap<String, BTreeSet<String>>,
+    /// The code behind the generator and each method, if it is a function.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub code: BTreeMap<String, Code>,
+    /// The latest copy of each of their files, and the folder that these were last run from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub directory: String,
 }
 
 /// A method as a config lists it.
@@ -54,12 +64,15 @@ pub(crate) struct MethodEntry {
     pub method: Option<String>,
     /// Those that differ from the defaults.
     pub options: Settings,
+    /// A hash of its functions, so that another folder's pieces count only if they are from the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<u64>,
 }
 
 impl MethodEntry {
     /// For estimates made by another program.
     pub fn outside(name: &str) -> Self {
-        Self { name: name.into(), method: None, options: Settings::new() }
+        Self { name: name.into(), method: None, options: Settings::new(), code: None }
     }
 }
 
@@ -126,6 +139,9 @@ impl Manifest {
             options: BTreeMap::new(),
             discards: BTreeMap::new(),
             programs: BTreeMap::new(),
+            code: BTreeMap::new(),
+            files: BTreeMap::new(),
+            directory: String::new(),
         }
     }
 
@@ -135,7 +151,8 @@ impl Manifest {
         refuse("`generator`", &old.generator.clone().into(), &new.generator.clone().into())?;
         refuse("`seed`", &old.seed.into(), &new.seed.into())?;
         refuse("`level`", &old.level.into(), &new.level.into())?;
-        study.methods.iter().zip(&study.options).try_for_each(|(method, options)| self.admit(method, options))?;
+        refuse("`calibration`", &self.is_calibration.into(), &study.is_calibration.into())?;
+        study.methods.iter().try_for_each(|listed| self.admit(&listed.entry, &listed.options))?;
         let keys = study.scenarios.iter().map(|scenario| format!("{:032x}", scenario.key)).collect_vec();
         self.check_dropped_scenarios(study, &keys.iter().collect())?;
 
@@ -195,14 +212,16 @@ impl Manifest {
         self.methods.retain(|known| known.name != name);
         self.options.remove(name);
         self.programs.remove(name);
+        self.code.remove(name);
         *self.discards.entry(name.into()).or_default() += 1;
     }
 
     /// The latest config, without the methods that have been removed since.
     pub fn listed_config(&self) -> Config {
         let mut config = self.config.clone();
-        let name = |entry: &Settings| entry.get("name").or(entry.get("method")).cloned().unwrap_or_default();
-        config.methods.retain(|entry| self.methods.iter().any(|known| name(entry) == known.name));
+        config
+            .methods
+            .retain(|entry| self.methods.iter().any(|known| names(entry).is_some_and(|own| own.0 == known.name)));
         config
     }
 
@@ -223,11 +242,14 @@ impl Manifest {
             return Ok(());
         }
         let offered: IndexSet<Settings> = study.scenarios.iter().map(|s| fixed(&s.prepared.settings.all)).collect();
+        // A function's defaults are not among its settings, so a setting that is new may have replaced one.
+        let is_fixed = |key: &&String| study.config.settings.contains_key(*key) && !study.config.axes().contains(key);
         for old in dropped.map(|stored| fixed(&stored.settings)).filter(|old| !offered.contains(old)) {
             let closest =
                 offered.iter().min_by_key(|new| differing(&old, new).count()).expect("a study has a scenario");
-            for (key, value) in &old {
-                refuse(&format!("`{key}`"), value, closest.get(key).unwrap_or(&Value::Null))?;
+            for key in old.keys().chain(closest.keys().filter(is_fixed).filter(|_| study.generator().is_some())) {
+                let [old, new] = [&old, closest].map(|own| own.get(key).unwrap_or(&Value::Null));
+                refuse(&format!("`{key}`"), old, new)?;
             }
         }
         Ok(())

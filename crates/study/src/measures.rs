@@ -98,6 +98,7 @@ measures! {
     PowerWithFailures "power_with_failures" "The same, with fits that did not converge counted as misses."
     Type1Error "type_1_error" "The share of significant results where the null hypothesis is true."
     Convergence "convergence" "The share of fits that converged."
+    Warnings "warnings" "The share of fits at which a function warned."
     Lost "lost" "The mean number of units that a fit could not use."
     RankUniformity "rank_uniformity" "In a calibration, the p-value for uniform ranks."
 }
@@ -159,7 +160,11 @@ const LEAST_EXPECTED: f64 = 5.0;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     attempted: u32,
+    /// Fits that are `ok`, and those of them that have an estimate.
+    sound: u32,
     converged: u32,
+    has_estimates: bool,
+    warned: u32,
     truth: Moments,
     error: Moments,
     squared_error: Moments,
@@ -182,6 +187,8 @@ impl Tally {
     pub fn add(&mut self, row: &Row, converged: bool, criterion: Criterion) {
         let (estimate, low, high) = (&row.estimate, row.estimate.conf_low, row.estimate.conf_high);
         self.attempted += 1;
+        self.sound += u32::from(converged);
+        self.has_estimates |= !estimate.estimate.is_nan();
         self.truth.add(row.truth);
         if !converged || estimate.estimate.is_nan() {
             return;
@@ -205,6 +212,15 @@ impl Tally {
         if let Some(rank) = row.rank {
             self.ranks[usize::from(rank).min(RANK_DRAWS) * RANK_BINS / (RANK_DRAWS + 1)] += 1;
         }
+    }
+
+    pub fn add_warning(&mut self) {
+        self.warned += 1;
+    }
+
+    /// Whether the method works, and has never given this parameter.
+    pub fn is_left_out(&self) -> bool {
+        self.sound > 0 && !self.has_estimates
     }
 
     /// Counts an extra number of a fit that has converged.
@@ -272,6 +288,7 @@ impl Tally {
             }
             Measure::Type1Error if !null_is_false && !truth.is_nan() => share(self.rejected, self.tested),
             Measure::Convergence => share(self.converged, self.attempted),
+            Measure::Warnings if self.warned > 0 => share(self.warned, self.attempted),
             Measure::Lost if self.lost.n > 0 => self.lost.mean(),
             Measure::RankUniformity => return self.rank_uniformity(),
             _ => return None,

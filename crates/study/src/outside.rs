@@ -11,6 +11,7 @@ use simnuts_store::{Cells, Source, Table};
 use crate::{
     Config, Estimate, Folder, Outcome, Registry, Status, Study,
     manifest::MethodEntry,
+    methods::names,
     sheet::{KEYS, Series, Sheet},
     summarize::{EVERY_REPLICATE, Fits},
 };
@@ -74,10 +75,10 @@ fn merge(stored: &mut Outcome, new: Outcome) -> Option<bool> {
 impl Folder {
     /// The folder's number for each number in a file. `None` where that depends on an unstated `numbering`.
     fn renumbering(&self, numbering: Option<Numbering>, registry: &Registry) -> Result<Vec<Option<u32>>> {
-        let places = self
-            .manifest
-            .clone()
-            .extend(&Study::new(Config { methods: Vec::new(), ..self.manifest.config.clone() }, registry)?)?;
+        let mut config = Config { sources: self.sources()?, ..self.manifest.listed_config() };
+        // Only a function can take a setting that the generator does not.
+        config.methods.retain(|entry| names(entry).is_some_and(|own| simnuts_scripts::is_function(own.1)));
+        let places = self.manifest.clone().extend(&Study::new(config, registry)?)?;
         let own = 0..self.manifest.scenarios.len();
         let places = match numbering {
             Some(Numbering::Config) => places.into_iter().map(Some).collect_vec(),

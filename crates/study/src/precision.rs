@@ -93,6 +93,6 @@ impl Watch {
             Some(found) if found.value.is_infinite() => true,
             Some(found) => found.mcse <= goal.mcse,
         };
-        Ok(self.tallies.0.iter().flatten().all(|[own, _]| is_precise(own)))
+        Ok(self.tallies.0.iter().flatten().all(|[own, _]| own.is_left_out() || is_precise(own)))
     }
 }

@@ -205,8 +205,8 @@ impl Folder {
         let places = self.manifest.extend(study)?;
         if self.unlisted() > 0 {
             for (scenario, &place) in study.scenarios.iter().zip(&places) {
-                for (method, parameters) in study.methods.iter().zip(&scenario.prepared.estimated) {
-                    self.adopt_series(place, method, parameters);
+                for (method, parameters) in study.methods.iter().zip(&scenario.estimated) {
+                    self.adopt_series(place, &method.entry, parameters);
                 }
             }
         }
@@ -216,7 +216,10 @@ impl Folder {
     /// Lists the fits of the folder's config in pieces that were copied in from another folder.
     pub fn adopt_copied(&mut self, registry: &Registry) -> Result<()> {
         // A program that does not know the generator can still summarize what is listed.
-        match (self.unlisted() > 0).then(|| Study::new(self.manifest.listed_config(), registry)) {
+        // Nor does merely looking at a folder run its functions.
+        match (self.unlisted() > 0 && self.manifest.files.is_empty())
+            .then(|| Study::new(self.manifest.listed_config(), registry))
+        {
             Some(Ok(study)) => self.update(|folder| folder.adopt(&study).map(drop)),
             _ => Ok(()),
         }

@@ -19,7 +19,9 @@ pub struct Replay<'a> {
 impl Folder {
     /// Prepares to refit a replicate with the methods called `names`, or with all if there are none.
     pub fn replay(&self, scenario: u32, replicate: u32, names: &[String], registry: &Registry) -> Result<Replay<'_>> {
-        let study = self.restore(scenario, registry)?;
+        let mut config = self.config_of(scenario)?;
+        config.sources.shows_output = true;
+        let study = crate::Study::new(config, registry)?;
         let methods = study.select_methods(names)?;
         Ok(Replay { folder: self, study, numbers: [scenario, replicate], methods, are_named: !names.is_empty() })
     }
@@ -35,15 +37,17 @@ impl Replay<'_> {
     pub fn run(&self) -> Result<Analysis> {
         let [scenario, number] = self.numbers;
         let replicate = self.study.replicate(0, number);
+        replicate.check()?;
         let mut analysis = Analysis {
             title: format!("Scenario {scenario}, replicate {number}"),
             level: self.study.config.level,
             figures: vec![Figure::forest("Estimates", self.study.focus(), false)],
-            simulated: Some(replicate.table()?),
+            simulated: Some(replicate.table().unwrap_or_default()),
+            files: replicate.held().and_then(|held| held.save().ok()).into_iter().collect(),
             ..Analysis::default()
         };
         for &method in &self.methods {
-            let name = &self.study.methods[method].name;
+            let name = &self.study.methods[method].entry.name;
             let stored = self.folder.stored(scenario, number, name)?;
             if !self.are_named && stored.as_ref().is_some_and(|own| own.timeout().is_some()) {
                 analysis
@@ -52,6 +56,8 @@ impl Replay<'_> {
                 continue;
             }
             let (outcome, fit) = replicate.fit(method, true);
+            self.study.check_workers()?;
+            analysis.warnings.extend(outcome.warnings.lines().map(|warning| format!("{name}: {warning}")));
             let bits = |own: &crate::Outcome| {
                 own.estimates()
                     .flat_map(|own| own.numbers())

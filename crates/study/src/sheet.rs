@@ -4,23 +4,19 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_analysis::{Problem, estimates::FIXED_COLUMNS};
+use simnuts_analysis::{
+    Problem,
+    estimates::{CONF_HIGH, CONF_LOW, FIXED_COLUMNS, P_VALUE, PARAMETER, STD_ERROR},
+};
 use simnuts_store::{Cells, Kind, Table, did_you_mean};
 
-use crate::{Context, Estimate, Outcome, Status, config::MAX_REPLICATES, study::check_method_name};
+use crate::{Context, Estimate, Outcome, Status, config::MAX_REPLICATES, methods::check_method_name};
 
 pub(crate) const KEYS: [&str; 4] = ["scenario", "replicate", "method", "parameter"];
 
-/// Each column's name, and then what else R and Python call it. Case and punctuation do not matter.
-const PARAMETER: &[&str] = &["parameter", "term"];
-const STD_ERROR: &[&str] = &["std_error", "se", "std_err", "standard_error"];
-const CONF_LOW: &[&str] = &["conf_low", "lower", "lcl", "ci_low", "ci_lower", "lower_ci", "lwr"];
-const CONF_HIGH: &[&str] = &["conf_high", "upper", "ucl", "ci_high", "ci_upper", "upper_ci", "upr"];
-
-const P_VALUE: &[&str] = &["p_value", "p_val"];
 const TRUTH: &[&str] = &["truth", "true_value", "true"];
 /// Columns of `estimates.parquet`, or of a method's table, that are neither axes nor extra numbers.
-const OTHERS: &[&str] = &["df", "reason", "attempts"];
+const OTHERS: &[&str] = &["df", "reason", "attempts", "warnings"];
 const MOST_EXTRAS: usize = 100;
 
 /// The rows of one method in one scenario, by replicate.
@@ -38,6 +34,7 @@ pub(crate) struct Sheet<'a> {
     pub has_ranks: bool,
     algorithm: Option<Cells<'a>>,
     reason: Option<Cells<'a>>,
+    warnings: Option<Cells<'a>>,
     seconds: Vec<f64>,
     status: Option<Cells<'a>>,
     message: Option<Cells<'a>>,
@@ -76,12 +73,9 @@ impl<'a> Sheet<'a> {
         let context = Context { level, ..Context::default() };
         let (mut walds, mut bare) = (0, 0);
         let estimate = |row: usize| {
-            let mut own = Estimate::from_numbers(numbers.each_ref().map(|column| column[row]));
-            if own.conf_low.is_nan() && own.conf_high.is_nan() && !(own.estimate + own.std_error).is_nan() {
-                let margin =
-                    own.std_error * if freedom[row].is_finite() { context.t(freedom[row]) } else { context.z() };
-                (own.conf_low, own.conf_high, walds) = (own.estimate - margin, own.estimate + margin, walds + 1);
-            }
+            let given = Estimate::from_numbers(numbers.each_ref().map(|column| column[row]));
+            let own = given.or_wald(freedom[row], &context);
+            walds += usize::from(given.conf_low.is_nan() && !own.conf_low.is_nan());
             bare += usize::from(!own.estimate.is_nan() && (own.conf_low.is_nan() || own.conf_high.is_nan()));
             own
         };
@@ -110,6 +104,7 @@ impl<'a> Sheet<'a> {
             has_ranks: false,
             algorithm,
             reason,
+            warnings: table.find("warnings")?,
             seconds,
             status,
             message,
@@ -182,7 +177,8 @@ impl<'a> Sheet<'a> {
         let true_value = |name: &String| truth.iter().find(|known| known.0 == name).map_or(f64::NAN, |known| known.1);
         let text = |cells: Option<Cells<'a>>| cells.and_then(|cells| cells.get(rows[0])).map(String::from);
         let (seconds, algorithm) = (self.seconds[rows[0]], text(self.algorithm).unwrap_or_default());
-        let mut outcome = Outcome { seconds, algorithm, ..Outcome::blank(parameters.iter().map(true_value)) };
+        let warnings = text(self.warnings).unwrap_or_default();
+        let mut outcome = Outcome { seconds, algorithm, warnings, ..Outcome::blank(parameters.iter().map(true_value)) };
         let mut seen = vec![false; parameters.len()];
         for &row in rows {
             let complaint = |cause: String| Err(self.parameter.error(row, cause));

@@ -6,7 +6,8 @@ use simnuts_store::Frame;
 
 use crate::{
     Folder, Ranges,
-    summarize::{EVERY_REPLICATE, Endings, Fits},
+    endings::Endings,
+    summarize::{EVERY_REPLICATE, Fits},
 };
 
 /// How far one method has come in one scenario.

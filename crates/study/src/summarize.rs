@@ -2,12 +2,7 @@
 //!
 //! One scenario is read at a time and streamed, so memory does not grow with the study.
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-    ops::Range,
-    path::Path,
-};
+use std::{borrow::Cow, collections::BTreeSet, ops::Range, path::Path};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -17,6 +12,7 @@ use simnuts_store::{Column, Frame, Labels, ParquetWriter, lock_folder, write_par
 use crate::{
     Folder, Measure, Outcome, Status,
     config::MAX_REPLICATES,
+    endings::Endings,
     folder::{CONTENTS, ESTIMATES},
     manifest::Manifest,
     measures::{Criterion, Tally, Value},
@@ -27,7 +23,7 @@ pub(crate) const EVERY_REPLICATE: Range<u32> = 1..MAX_REPLICATES + 1;
 const SUBSETS: [&str; 2] = ["own", "common"];
 
 /// Who is blamed in `outcomes.parquet` for a replicate with no data. No method can have this name.
-const GENERATOR: &str = "<generator>";
+pub(crate) const GENERATOR: &str = "<generator>";
 
 /// The note that holds [`Manifest::discards`], as JSON.
 pub(crate) const DISCARDS: &str = "discards";
@@ -43,7 +39,7 @@ pub(crate) trait Fits {
     ) -> Result<()>;
 }
 
-fn without_data(outcomes: &[Option<Outcome>]) -> Option<&Outcome> {
+pub(crate) fn without_data(outcomes: &[Option<Outcome>]) -> Option<&Outcome> {
     outcomes.iter().flatten().find(|outcome| outcome.status == Status::NoData)
 }
 
@@ -59,6 +55,9 @@ impl Tallies {
     pub fn add(&mut self, outcomes: &[Option<Outcome>], criterion: Criterion) {
         self.visit(outcomes, |tally, outcome, row, converged| {
             tally.add(&outcome.rows[row], converged, criterion);
+            if !outcome.warnings.is_empty() {
+                tally.add_warning();
+            }
             outcome.extras.iter().filter(|_| converged).for_each(|(name, values)| tally.add_extra(name, values[row]));
         });
     }
@@ -84,56 +83,6 @@ impl Tallies {
                 }
             }
         }
-    }
-}
-
-/// How many fits ended in each way, and their time.
-#[derive(Default)]
-pub(crate) struct Endings {
-    counts: BTreeMap<Ending, (usize, f64)>,
-    /// Kept for its buffers, since most fits end as an earlier one did.
-    probe: Option<Ending>,
-}
-
-/// A scenario, a method, a status, a reason and an algorithm.
-type Ending = (usize, String, Status, [String; 2]);
-
-impl Endings {
-    /// Adds one replicate.
-    pub fn add<'a>(
-        &mut self,
-        scenario: usize,
-        methods: impl Iterator<Item = &'a String>,
-        outcomes: &[Option<Outcome>],
-    ) {
-        if let Some(outcome) = without_data(outcomes) {
-            return self.count(scenario, GENERATOR, outcome);
-        }
-        for (method, outcome) in methods.zip(outcomes) {
-            outcome.iter().for_each(|outcome| self.count(scenario, method, outcome));
-        }
-    }
-
-    fn count(&mut self, scenario: usize, method: &str, outcome: &Outcome) {
-        let probe = self.probe.get_or_insert_with(|| (scenario, String::new(), outcome.status, Default::default()));
-        (probe.0, probe.2) = (scenario, outcome.status);
-        method.clone_into(&mut probe.1);
-        probe.3.iter_mut().zip([&outcome.reason, &outcome.algorithm]).for_each(|(own, text)| own.clone_from(text));
-        match self.counts.get_mut(probe) {
-            Some((fits, seconds)) => (*fits, *seconds) = (*fits + 1, *seconds + outcome.seconds),
-            None => drop(self.counts.insert(probe.clone(), (1, outcome.seconds))),
-        }
-    }
-
-    pub fn table(&self) -> Frame {
-        Frame::default()
-            .with("scenario", Column::counts(self.counts.keys().map(|key| key.0 + 1)))
-            .with("method", Column::texts(self.counts.keys().map(|key| &key.1)))
-            .with("status", Column::texts(self.counts.keys().map(|key| key.2.name())))
-            .with("reason", Column::texts(self.counts.keys().map(|key| &key.3[0])))
-            .with("algorithm", Column::texts(self.counts.keys().map(|key| &key.3[1])))
-            .with("fits", Column::counts(self.counts.values().map(|value| value.0)))
-            .with("seconds", Column::floats(self.counts.values().map(|value| value.1)))
     }
 }
 
@@ -183,32 +132,42 @@ impl<F: Fits> Gatherer<'_, '_, '_, F> {
         let series = plans.values().map(|plan| plan.series).collect_vec();
         let parameters = plans.values().map(|plan| &manifest.parameter_lists[plan.parameters]).collect_vec();
         let mut tallies = Tallies::new(parameters.iter().map(|names| names.len()));
-        let orders = |rows: &mut EstimateRows| parameters.iter().map(|names| rows.order(names)).collect_vec();
+        fits.each_replicate(&series, EVERY_REPLICATE, |_, outcomes| {
+            tallies.add(outcomes, test);
+            self.endings.add(scenario, plans.keys(), outcomes);
+            Ok(())
+        })?;
+        // A method that is matched by name has a place for each of the generator's parameters, and may not use them all.
+        let places_used = |(name, tallies): (&String, &Vec<[Tally; 2]>)| {
+            let is_outside = manifest.methods.iter().any(|known| known.name == *name && known.method.is_none());
+            tallies.iter().map(|[own, _]| is_outside || !own.is_left_out()).collect_vec()
+        };
+        let is_used = plans.keys().zip(&tallies.0).map(places_used).collect_vec();
+        let orders = |rows: &mut EstimateRows| {
+            let order = |(names, is_used): (&&Vec<String>, &Vec<bool>)| {
+                rows.order(names).into_iter().filter(|own| is_used[own.0]).collect_vec()
+            };
+            parameters.iter().zip(&is_used).map(order).collect_vec()
+        };
         let (mut order, mut have_fits) = (orders(&mut self.estimates.0), vec![false; series.len()]);
         fits.each_replicate(&series, EVERY_REPLICATE, |replicate, outcomes| {
-            tallies.add(outcomes, test);
+            tallies.revisit(outcomes);
             for (((method, order), outcome), has_fits) in plans.keys().zip(&order).zip(outcomes).zip(&mut have_fits) {
                 let Some(outcome) = outcome else { continue };
                 *has_fits = true;
                 self.estimates.0.push(scenario, replicate, method, order, outcome);
             }
-            self.endings.add(scenario, plans.keys(), outcomes);
             if self.estimates.0.rows() >= ROWS_PER_GROUP {
                 self.write_estimates()?;
                 order = orders(&mut self.estimates.0);
             }
             Ok(())
         })?;
-        fits.each_replicate(&series, EVERY_REPLICATE, |_, outcomes| {
-            tallies.revisit(outcomes);
-            Ok(())
-        })?;
 
         let rows = &mut self.summary.0;
-        for (((method, names), tallies), _) in
-            plans.keys().zip(parameters).zip(&tallies.0).zip(have_fits).filter(|own| own.1)
-        {
-            for (parameter, tallies) in names.iter().zip(tallies).sorted_by_key(|&(name, _)| name) {
+        for (k, method) in plans.keys().enumerate().filter(|own| have_fits[own.0]) {
+            for (place, _) in order[k].iter().copied() {
+                let (parameter, tallies) = (&parameters[k][place], &tallies.0[k][place]);
                 let measured = SUBSETS.into_iter().zip(tallies).flat_map(|(subset, tally)| {
                     let usual = Measure::ALL
                         .iter()

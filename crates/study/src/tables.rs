@@ -86,6 +86,7 @@ impl<'a> TableRows<'a> {
             message,
             algorithm: text("algorithm").unwrap_or_default(),
             attempts: text("attempts").unwrap_or_default(),
+            warnings: text("warnings").unwrap_or_default(),
             seconds: number("seconds", rows.start),
             ..Outcome::blank(parameters.iter().map(|_| f64::NAN))
         };

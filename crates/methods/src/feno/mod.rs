@@ -76,6 +76,11 @@ pub fn design() -> Design<FenoScenario> {
 /// Makes the methods of `design` those of the generator `feno` and of `fit feno`.
 pub fn with_methods(registry: Registry, design: Design<FenoScenario>) -> Registry {
     let (manual, shared) = (model::manual(&design), Arc::new(design.clone()));
+    let preset = |registry: Registry, name: &str| {
+        registry.with_preset(name, "feno", [("methods".into(), [name].into())].into_iter().collect())
+    };
+    // The oracle needs the true parameters, which no table has.
+    let registry = design.names().filter(|&name| name != "oracle").fold(registry, preset);
     registry
         .with("feno", design)
         .with_model("feno", manual, move |options| model::FenoModel::new(Arc::clone(&shared), options))

@@ -7,7 +7,7 @@ mod study;
 pub use bench::benchmark;
 pub use fit::estimates;
 pub(crate) use study::{axes, extra_measures};
-pub use study::{calibration_verdict, failures, performance, read_summary, timings};
+pub use study::{calibration_verdict, failures, performance, read_summary, timings, warnings};
 
 /// A table that is ready to show.
 #[derive(Clone, Debug, Default)]

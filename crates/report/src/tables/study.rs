@@ -1,6 +1,6 @@
 //! A study's performance, failures and times.
 
-use std::path::Path;
+use std::{cmp::Reverse, path::Path};
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -64,6 +64,7 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
         ("power", "power %", 100.0),
         ("type_1_error", "type I %", 100.0),
         ("convergence", "converged %", 100.0),
+        ("warnings", "warned %", 100.0),
     ];
     let extras = extra_measures(summary);
     let measures = usual.into_iter().chain(extras.iter().map(|&name| (name, name, 1.0))).collect_vec();
@@ -157,22 +158,31 @@ pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, Option<bool>)>
 
 /// The fits that did not converge, grouped by reason, from the table of `outcomes.parquet`.
 pub fn failures(outcomes: &Frame) -> Result<TextTable> {
-    let [scenario, method, status, reason, fits] =
-        columns(outcomes, ["scenario", "method", "status", "reason", "fits"])?;
+    let status = outcomes.column("status")?;
     let bad = (0..outcomes.rows()).filter(|&row| status.text(row) != "ok");
-    let grouped = bad.into_group_map_by(|&row| [method, status, reason].map(|column| column.text(row).into_owned()));
-    let mut table =
-        TextTable::new("Fits that failed or did not converge", ["method", "status", "reason", "scenarios", "fits"], 4);
-    for (labels, rows) in grouped.into_iter().sorted() {
+    count_fits(outcomes, "Fits that failed or did not converge", ["method", "status", "reason"], bad)
+}
+
+/// The fits at which a function warned, grouped by their first warning.
+pub fn warnings(outcomes: &Frame) -> Result<TextTable> {
+    let Some(warning) = outcomes.columns.get("warning") else { return Ok(TextTable::new("", ["warning"], 1)) };
+    let warned = (0..outcomes.rows()).filter(|&row| !warning.text(row).is_empty());
+    count_fits(outcomes, "Fits with warnings, by the first of each", ["method", "status", "warning"], warned)
+}
+
+fn count_fits(outcomes: &Frame, title: &str, by: [&str; 3], rows: impl Iterator<Item = usize>) -> Result<TextTable> {
+    let ([scenario, fits], keys) = (columns(outcomes, ["scenario", "fits"])?, columns(outcomes, by)?);
+    let grouped = rows.into_group_map_by(|&row| keys.map(|column| column.text(row).into_owned()));
+    let mut table = TextTable::new(title, by.into_iter().chain(["scenarios", "fits"]), 4);
+    let size = |rows: &[usize]| rows.iter().map(|&row| fits.number(row) as u64).sum::<u64>();
+    let (kinds, commonest) = (grouped.len(), grouped.into_iter().sorted().sorted_by_key(|own| Reverse(size(&own.1))));
+    for (labels, rows) in commonest.take(MOST_ROWS).sorted() {
         let scenarios = rows.iter().map(|&row| scenario.text(row)).dedup().collect_vec();
         let listed = format!("{}{}", scenarios.iter().take(6).join(", "), if scenarios.len() > 6 { ", …" } else { "" });
-        table.rows.push(
-            labels
-                .into_iter()
-                .chain([listed, rows.iter().map(|&row| fits.number(row)).sum::<f64>().to_string()])
-                .collect(),
-        );
+        let labels = labels.map(|label| label.split_whitespace().join(" "));
+        table.rows.push(labels.into_iter().chain([listed, size(&rows).to_string()]).collect());
     }
+    table.rows.extend((kinds > MOST_ROWS).then(|| vec!["…".into()]));
     Ok(table)
 }
 

@@ -4,8 +4,13 @@
 pub(super) const SEARCH_ROWS: usize = 50;
 
 /// A name without what people vary: case, spaces and punctuation between words.
-pub(super) fn simplified(name: &str) -> String {
-    name.chars().filter(|c| !c.is_whitespace() && !"_-.".contains(*c)).flat_map(char::to_lowercase).collect()
+fn simplified(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|c| !c.is_whitespace() && !"_-.".contains(*c)).flat_map(char::to_lowercase)
+}
+
+/// Whether two names of columns differ only in case, spacing or punctuation.
+pub fn is_same_name(one: &str, other: &str) -> bool {
+    simplified(one).eq(simplified(other))
 }
 
 /// `Flow (mL/s)` without its unit.
@@ -21,9 +26,9 @@ pub(super) type Score = (usize, usize);
 
 /// The index and score of the first row with the most expected names, or else of the first widest.
 pub(super) fn find<S: AsRef<str>>(rows: &[Vec<S>], expected: &[&str]) -> Option<(usize, Score)> {
-    let expected: Vec<String> = expected.iter().map(|name| simplified(without_unit(name))).collect();
+    let expected: Vec<String> = expected.iter().map(|name| simplified(without_unit(name)).collect()).collect();
     let score = |row: &Vec<S>| {
-        let names: Vec<String> = row.iter().map(|cell| simplified(without_unit(cell.as_ref()))).collect();
+        let names: Vec<String> = row.iter().map(|cell| simplified(without_unit(cell.as_ref())).collect()).collect();
         let found = expected.iter().filter(|name| names.contains(name)).count();
         (found, names.iter().filter(|name| !name.is_empty()).count())
     };

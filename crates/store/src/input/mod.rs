@@ -17,7 +17,8 @@ use std::{fmt::Display, fs::File, hash::Hash, path::PathBuf};
 
 use anyhow::{Result, ensure};
 pub use cells::{Cells, Kind};
-use header::{simplified, without_unit};
+pub use header::is_same_name;
+use header::without_unit;
 pub use numbers::parse_number;
 pub use values::Order;
 use values::{Cell, Values};
@@ -98,10 +99,10 @@ impl Table {
                 Cell::Number,
                 numbers.into_iter().map(|own| own.map_or(f64::NAN, f64::from)).collect(),
             ),
-            Column::Text(Labels { levels, codes }) => Values::Factor {
+            Column::Text(Labels { levels, codes, order }) => Values::Factor {
                 levels: levels.into_iter().collect(),
                 codes: codes.into_iter().map(|code| code.map(|code| code as u32)).collect(),
-                order: Order::None,
+                order,
             },
         };
         let (names, columns) = frame.columns.into_iter().map(|(name, column)| (name, values(column))).unzip();
@@ -145,11 +146,8 @@ impl Table {
     /// differs in case, spacing or punctuation, then one that adds a unit in brackets.
     pub fn find(&self, name: &str) -> Result<Option<Cells<'_>>> {
         require!(!name.trim().is_empty(), "a column's name is empty; is there a comma too many?");
-        let rules: [fn(&str, &str) -> bool; 3] = [
-            |header, name| header == name,
-            |header, name| simplified(header) == simplified(name),
-            |header, name| simplified(without_unit(header)) == simplified(name),
-        ];
+        let rules: [fn(&str, &str) -> bool; 3] =
+            [|header, name| header == name, is_same_name, |header, name| is_same_name(without_unit(header), name)];
         for is_match in rules {
             let mut matches = self.columns().filter(|column| is_match(column.name(), name.trim()));
             match (matches.next(), matches.next()) {

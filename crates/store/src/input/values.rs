@@ -21,9 +21,10 @@ pub(super) enum Cell<'a> {
 pub(super) type Quantity = fn(f64) -> Cell<'static>;
 
 /// What the order of a factor's levels means.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Order {
     /// Nothing: the file stores only labels.
+    #[default]
     None,
     /// Someone chose it, and the first level is the reference.
     Listed,

@@ -54,7 +54,9 @@ fn is_close(old: f64, new: f64, slack: f64) -> bool {
 
 /// Whether the code that gave `new` could have given `old`. Its draws repeat only in the same version and instruction set.
 pub(crate) fn agrees(old: &Outcome, new: &Outcome, draws_repeat: bool) -> bool {
-    let rows = || old.rows.iter().zip(&new.rows);
+    // A table has no row for a parameter that the method never gives, so a recovered fit has no truth for it.
+    let rows =
+        || old.rows.iter().zip(&new.rows).filter(|(old, new)| !(old.truth.is_nan() && new.estimate.estimate.is_nan()));
     if new.timeout().is_some() {
         return true;
     } else if draws_repeat {
@@ -86,6 +88,13 @@ pub(crate) fn agrees(old: &Outcome, new: &Outcome, draws_repeat: bool) -> bool {
         && (old.status != Status::Ok || new.status != Status::Ok || rows().all(is_near))
 }
 
+/// The program and, if it runs functions, the program with their files and libraries.
+fn identity(study: &Study, build: &Build) -> Vec<String> {
+    let with_functions =
+        |program| (!study.scripts.is_empty()).then(|| format!("{program}+{:x}", study.scripts.fingerprint()));
+    build.program.iter().cloned().chain(build.program.as_ref().and_then(with_functions)).collect()
+}
+
 /// A stored fit to compute again.
 struct Sample {
     scenario: usize,
@@ -111,14 +120,20 @@ impl Folder {
         origins.map(|origin| origin.1.and_then(|build| build.program.as_ref()))
     }
 
+    /// Whether the running code is known to give a method's stored fits.
+    pub(super) fn knows(&self, manifest: &Manifest, name: &str, study: &Study, build: &Build) -> bool {
+        let (own, authors) = (identity(study, build), self.authors(manifest, name).flatten().dedup());
+        manifest.programs.get(name).is_some_and(|known| authors.chain(&own).all(|own| known.contains(own)))
+    }
+
     /// Records that `build` has passed the check. With no fits to check on, it vouches for no other program.
-    pub(super) fn vouch(&mut self, name: &str, build: &Build) {
+    pub(super) fn vouch(&mut self, name: &str, study: &Study, build: &Build) {
         let authors: BTreeSet<_> = self.authors(&self.manifest, name).map(Option::<&String>::cloned).collect();
         let known = self.manifest.programs.entry(name.into()).or_default();
         if authors.is_empty() {
             known.clear();
         }
-        known.extend(authors.into_iter().chain([build.program.clone()]).flatten());
+        known.extend(authors.into_iter().flatten().chain(identity(study, build)));
     }
 
     /// Stored fits of one method by other programs, spread evenly over scenarios and replicates.
@@ -127,6 +142,7 @@ impl Folder {
         manifest: &Manifest,
         places: &[usize],
         (method, name): (usize, &str),
+        study: &Study,
         build: &Build,
     ) -> Result<Vec<Sample>> {
         let mut runs: Vec<(usize, u64, Range<u32>, Option<&Build>)> = Vec::new();
@@ -138,7 +154,7 @@ impl Folder {
             let by_others = self
                 .index
                 .origins(plan.series)
-                .filter(|origin| origin.1.is_none_or(|own| own.program != build.program));
+                .filter(|origin| origin.1.is_none_or(|own| own.program != build.program || !study.scripts.is_empty()));
             runs.extend(
                 by_others
                     .sorted_by_key(|origin| origin.0.start)
@@ -179,31 +195,24 @@ impl Folder {
         threads: usize,
         build: &Build,
     ) -> Result<Vec<(usize, u64)>> {
-        let is_known = |name: &str| {
-            let programs = self.authors(manifest, name).flatten().chain(&build.program);
-            manifest.programs.get(name).is_some_and(|known| programs.dedup().all(|own| known.contains(own)))
-        };
-        let unchecked = methods
-            .iter()
-            .map(|&method| (method, &*study.methods[method].name))
-            .filter(|own| !is_known(own.1))
-            .collect_vec();
+        let unchecked = methods.iter().map(|&method| (method, &*study.methods[method].entry.name)).collect_vec();
         if unchecked.is_empty() {
             return Ok(Vec::new());
         }
         let pool = thread_pool(threads)?;
         let hashed = places.iter().positions(|&place| manifest.scenarios[place].data.is_some());
         let fresh = (0..HASHED_SCENARIOS).map(|k| k * (places.len() - 1) / (HASHED_SCENARIOS - 1));
-        let scenarios = hashed.chain(fresh).unique().take(2 * HASHED_SCENARIOS).collect_vec();
+        let scenarios = hashed
+            .chain(fresh)
+            .unique()
+            .take(if study.generator().is_some() { 0 } else { 2 * HASHED_SCENARIOS })
+            .collect_vec();
         let hashes: Vec<_> = pool
             .install(|| scenarios.par_iter().filter_map(|&own| Some((places[own], hash_data(study, own)?))).collect());
         if let Some((place, _)) =
             hashes.iter().find(|&&(place, hash)| manifest.scenarios[place].data.is_some_and(|old| old != hash))
         {
-            let has_fits = |name: &&String| {
-                manifest.plans().any(|(_, own, plan)| own == *name && self.index.done(plan.series).count() > 0)
-            };
-            let names = manifest.methods.iter().map(|known| &known.name).filter(has_fits).join(",");
+            let names = manifest.methods_with_fits(&self.index).join(",");
             if !names.is_empty() {
                 bad_input!(
                     "the generator `{}` has changed since the folder's fits were made: scenario {} now has other data; \
@@ -240,21 +249,32 @@ impl Folder {
         pool: &rayon::ThreadPool,
         build: &Build,
     ) -> Result<()> {
-        let samples: Vec<Sample> =
-            methods.iter().map(|&method| self.samples(manifest, places, method, build)).flatten_ok().try_collect()?;
+        let samples: Vec<Sample> = methods
+            .iter()
+            .map(|&method| self.samples(manifest, places, method, study, build))
+            .flatten_ok()
+            .try_collect()?;
         let judge = |executor: &mut Executor, sample: &Sample| {
             let Sample { scenario, replicate, method, ref stored, draws_repeat, .. } = *sample;
-            let mut verdict = Verdict { agrees: true, flips: false };
-            executor.run(
-                Request { scenario, replicates: replicate..replicate + 1, methods: vec![method] },
-                &mut |_, _, new| {
-                    let flips =
-                        new.timeout().is_none() && (stored.status >= Status::Failed) != (new.status >= Status::Failed);
-                    verdict = Verdict { agrees: agrees(stored, &new, draws_repeat), flips };
+            let mut again = || {
+                let (request, mut new) =
+                    (Request { scenario, replicates: replicate..replicate + 1, methods: vec![method] }, None);
+                let keep = &mut |_, _, outcome| {
+                    new = Some(outcome);
                     Ok(())
-                },
-            )?;
-            anyhow::Ok(verdict)
+                };
+                executor.run(request, keep).map(|()| new.expect("it made one fit"))
+            };
+            let new = again()?;
+            let flips = new.timeout().is_none() && (stored.status >= Status::Failed) != (new.status >= Status::Failed);
+            if study.generator().is_none() && study.methods[method].function.is_none() {
+                return anyhow::Ok(Verdict { agrees: agrees(stored, &new, draws_repeat), flips });
+            }
+            // A function may fail for want of memory, time itself, or ignore its seed. None of those shows a change.
+            let is_same = |old: &Outcome, new: &Outcome| {
+                old.status != new.status || agrees(&Outcome { extras: Vec::new(), ..old.clone() }, new, draws_repeat)
+            };
+            Ok(Verdict { agrees: is_same(stored, &new) || !is_same(&new, &again()?), flips })
         };
         let verdicts: Vec<Verdict> =
             pool.install(|| samples.par_iter().map_init(|| Executor::new(study, None), judge).collect::<Result<_>>())?;
@@ -265,7 +285,7 @@ impl Folder {
         };
         let changed = methods.iter().filter_map(evidence).collect_vec();
         if let Some(first) = changed.first() {
-            let names = || changed.iter().map(|sample| &study.methods[sample.method].name);
+            let names = || changed.iter().map(|sample| &study.methods[sample.method].entry.name);
             bad_input!(
                 "the code behind `{}` has changed since the folder's fits were made: replicate {} of scenario {} now comes out \
                  differently; nothing was changed, so use a new name, or discard the old fits with --redo {}",

@@ -20,17 +20,19 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use simnuts_analysis::{Problem, running_program};
 
-use super::WORKER_THREAD;
-use crate::{Outcome, Registry, Status, Study};
+use super::workers::thread_pool;
+use crate::{Config, Outcome, Registry, Status, Study, config::Sources};
 
 /// The argument with which a program is started as a worker. It must then call [`serve`].
 pub const WORKER_ARGUMENT: &str = "--simnuts-worker";
 /// SIGINT, SIGKILL and SIGTERM come from outside, and say nothing about a method.
 const OUTSIDE_SIGNALS: [i32; 3] = [2, 9, 15];
+/// In one batch for a function's worker. Each has a seed of up to 2.5 kB, and together they should stay in the cache.
+const MOST_CALLS: usize = 256;
 
 /// Some methods on consecutive replicates of one scenario, each by its place in the study.
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,22 +61,27 @@ fn receive<T: DeserializeOwned>(socket: &mut impl Read) -> io::Result<T> {
 /// method's parameters, and then each method's outcome.
 pub fn serve(registry: &Registry) -> Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let study = Study::new(serde_json::from_str(&receive::<String>(&mut &socket)?)?, registry)?;
+    let (config, sources, functions): (String, Sources, u64) = receive(&mut &socket)?;
+    let config = Config { sources, ..serde_json::from_str(&config)? };
     let (sender, requests) = channel::<Request>();
     let listening = socket.try_clone()?;
     thread::spawn(move || {
         while receive(&mut &listening).is_ok_and(|request| sender.send(request).is_ok()) {}
         std::process::exit(0)
     });
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).thread_name(|_| WORKER_THREAD.into()).build()?;
-    pool.install(move || {
+    thread_pool(1)?.install(move || {
+        let study = Study::new(config, registry)?;
+        ensure!(study.scripts.hash() == functions, "a function was edited while the study ran");
         for Request { scenario, replicates, methods } in requests {
             for replicate in replicates.map(|number| study.replicate(scenario, number)) {
                 send(
                     &socket,
                     &methods.iter().map(|&method| replicate.truth_for(method).collect()).collect::<Vec<Vec<f64>>>(),
                 )?;
-                methods.iter().try_for_each(|&method| send(&socket, &replicate.fit(method, false).0))?;
+                for &method in &methods {
+                    let outcome = replicate.fit(method, false).0;
+                    send(&socket, &study.check_workers().map(|()| outcome).map_err(|error| error.to_string()))?;
+                }
             }
         }
         Ok(())
@@ -104,7 +111,10 @@ impl Worker {
             .process_group(0)
             .spawn()?;
         let worker = Self { process, socket: BufReader::new(ours), limit: None };
-        send(worker.socket.get_ref(), &serde_json::to_string(&study.config)?)?;
+        send(
+            worker.socket.get_ref(),
+            &(serde_json::to_string(&study.config)?, &study.config.sources, study.scripts.hash()),
+        )?;
         Ok(worker)
     }
 
@@ -118,9 +128,10 @@ impl Worker {
 
     /// The next outcome, and whether the worker can go on.
     fn outcome(&mut self, truth: Vec<f64>, limit: Option<f64>) -> Result<(Outcome, bool)> {
-        Ok(match (self.receive::<Outcome>(limit), limit) {
-            (Ok(outcome), Some(limit)) if outcome.seconds > limit => (Outcome::timed_out(truth, limit), true),
-            (Ok(outcome), _) => (outcome, true),
+        Ok(match (self.receive::<Result<Outcome, String>>(limit), limit) {
+            (Ok(Err(breakdown)), _) => bail!(breakdown),
+            (Ok(Ok(outcome)), Some(limit)) if outcome.seconds > limit => (Outcome::timed_out(truth, limit), true),
+            (Ok(Ok(outcome)), _) => (outcome, true),
             (Err(error), Some(limit)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
                 (Outcome::timed_out(truth, limit), false)
             }
@@ -155,14 +166,36 @@ impl<'a> Executor<'a> {
         Self { study, stop, worker: None }
     }
 
+    /// The limit on a method that runs in this program. A function's own worker can be killed.
+    fn limit(&self, method: usize) -> Option<f64> {
+        Some(&self.study.methods[method]).filter(|own| own.function.is_none())?.timeout
+    }
+
     pub fn run(&mut self, request: Request, emit: Emit) -> Result<()> {
-        if request.methods.iter().any(|&method| self.study.timeouts[method].is_some()) {
+        if request.methods.iter().any(|&method| self.limit(method).is_some()) {
             return self.run_in_worker(request, emit);
         }
-        for number in request.replicates {
-            let replicate = self.study.replicate(request.scenario, number);
-            for (place, &method) in request.methods.iter().enumerate() {
-                emit(number, place, replicate.fit_until(method, false, self.stop).0)?;
+        let Request { scenario, mut replicates, methods } = request;
+        while !replicates.is_empty() {
+            let part =
+                replicates.start..replicates.end.min(replicates.start + (MOST_CALLS / (methods.len() + 1)) as u32);
+            // Trouble in a batch has its fits made again singly, so a lone replicate is made that way at once.
+            if let Some(batch) = (part.len() > 1).then(|| self.study.batch(scenario, part.clone(), &methods)).flatten()
+            {
+                for (outcomes, number) in batch.into_iter().zip(&mut replicates) {
+                    outcomes.into_iter().enumerate().try_for_each(|(place, outcome)| emit(number, place, outcome))?;
+                }
+                continue;
+            }
+            for number in replicates.by_ref().take(part.len()) {
+                let replicate = self.study.replicate(scenario, number);
+                for (place, &method) in methods.iter().enumerate() {
+                    let outcome = replicate.fit_until(method, false, self.stop).0;
+                    if outcome.status >= Status::Failed {
+                        self.study.check_workers()?;
+                    }
+                    emit(number, place, outcome)?;
+                }
             }
         }
         Ok(())
@@ -186,7 +219,7 @@ impl<'a> Executor<'a> {
                 let truths: Vec<Vec<f64>> =
                     worker.receive(None).context("a worker process ended before it had made its data")?;
                 for (place, truth) in (first..).zip(truths) {
-                    let (outcome, can_go_on) = worker.outcome(truth, self.study.timeouts[methods[place]])?;
+                    let (outcome, can_go_on) = worker.outcome(truth, self.limit(methods[place]))?;
                     emit(number, place, outcome)?;
                     first = (place + 1) % methods.len();
                     replicates.start += u32::from(first == 0);

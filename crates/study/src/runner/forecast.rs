@@ -34,7 +34,7 @@ impl Folder {
         const TRIAL_TIME: Duration = Duration::from_secs(2);
         const MOST_TRIALS: u32 = 200;
         let mut manifest = self.manifest.clone();
-        let owed = job.discard(study, &mut manifest)?;
+        let owed = job.discard(study, &mut manifest, &self.index)?;
         let assignments = job.assign(study, &mut manifest, &owed)?;
         let tasks = self.tasks(study, &assignments, &job.select_methods(study)?);
         let totals = tasks.iter().scan(0, |total, task| {

@@ -3,6 +3,7 @@
 mod changes;
 mod executor;
 mod forecast;
+mod rehearsal;
 mod workers;
 
 use std::{collections::BTreeMap, ops::Range, str::FromStr, sync::Arc};
@@ -13,12 +14,13 @@ pub use executor::{WORKER_ARGUMENT, serve};
 pub use forecast::Forecast;
 use itertools::Itertools;
 use simnuts_store::require;
-use workers::Task;
 pub use workers::WORKER_THREAD;
+use workers::{Task, thread_pool};
 
 use crate::{
     Build, Folder, Precision, Ranges, Study,
     config::MAX_REPLICATES,
+    index::Index,
     manifest::{Manifest, Plan},
     precision::{CHECK_EVERY, FIRST_CHECK, Watch},
 };
@@ -73,6 +75,8 @@ pub struct Job {
 pub trait Monitor {
     /// Before the run, this many fits have been recovered from `estimates.parquet`.
     fn recovered(&self, _fits: u64) {}
+    /// Trying the functions has raised a doubt.
+    fn warn(&self, _doubt: &str) {}
     /// All is checked, and computing begins.
     fn begin(&self) {}
     /// More fits have turned out to be needed.
@@ -97,6 +101,12 @@ struct Assignment {
 /// The plans that discarded methods had, by the scenario's place and the method's name.
 type Owed = BTreeMap<(usize, String), Plan>;
 
+struct Checked {
+    /// Of some data sets, by their scenarios' places.
+    hashes: Vec<(usize, u64)>,
+    doubts: Vec<String>,
+}
+
 impl Job {
     /// The most replicates that a scenario gets.
     pub fn cap(&self, study: &Study) -> u32 {
@@ -110,8 +120,8 @@ impl Job {
         )
     }
 
-    /// Discards the methods to redo, and returns their plans.
-    fn discard(&self, study: &Study, manifest: &mut Manifest) -> Result<Owed> {
+    /// Discards the methods to redo, and returns their plans. Other functions must be as they were.
+    fn discard(&self, study: &Study, manifest: &mut Manifest, index: &Index) -> Result<Owed> {
         study.select_methods(&self.redo)?;
         require!(
             self.redo.is_empty() || self.shard.is_none(),
@@ -120,6 +130,7 @@ impl Job {
         let plans = manifest.plans().filter(|(_, name, _)| self.redo.contains(name));
         let owed = plans.map(|(place, name, plan)| ((place, name.clone()), *plan)).collect();
         self.redo.iter().unique().for_each(|name| manifest.discard(name));
+        manifest.admit_functions(study, &self.select_methods(study)?, index)?;
         Ok(owed)
     }
 
@@ -142,17 +153,19 @@ impl Job {
         for ((place, name), had) in owed {
             let method = study.select_methods(std::slice::from_ref(name))?[0];
             let parameters = match in_config.get(place) {
-                Some(&scenario) => study.scenarios[scenario].prepared.estimated[method].clone(),
+                Some(&scenario) => study.scenarios[scenario].estimated[method].clone(),
                 None => manifest.parameter_lists[had.parameters].clone(),
             };
-            manifest.plan(*place, &study.methods[method], &parameters, had.replicates)?;
+            manifest.plan(*place, &study.methods[method].entry, &parameters, had.replicates)?;
         }
         let mut assignments = Vec::new();
         for (turn, (scenario, place)) in places.into_iter().enumerate().filter(is_wanted).enumerate() {
-            let estimated = &study.scenarios[scenario].prepared.estimated;
-            let plan = |&method: &usize| manifest.plan(place, &study.methods[method], &estimated[method], replicates);
+            let estimated = &study.scenarios[scenario].estimated;
+            let plan =
+                |&method: &usize| manifest.plan(place, &study.methods[method].entry, &estimated[method], replicates);
             let series = methods.iter().map(plan).collect::<Result<_>>()?;
-            let own = |&method: &usize| match (self.shard, owed.get(&(place, study.methods[method].name.clone()))) {
+            let own = |&method: &usize| match (self.shard, owed.get(&(place, study.methods[method].entry.name.clone())))
+            {
                 (Some(shard), _) if self.until.is_none() => shard.share(place, replicates),
                 (_, Some(had)) if self.replicates.is_none() && self.until.is_none() => {
                     1..had.replicates.max(replicates) + 1
@@ -170,31 +183,47 @@ impl Job {
 }
 
 impl Folder {
-    /// Refuses a job that does not fit the folder, or whose code does not give the folder's fits. Nothing is written.
-    pub fn check(&self, study: &Study, job: &Job, threads: usize) -> Result<()> {
-        self.checked(study, job, threads, &Build::current()).map(drop)
+    /// Refuses a job that does not fit the folder, or whose code does not give the folder's fits. Returns doubts about its
+    /// functions. Nothing is written.
+    pub fn check(&self, study: &Study, job: &Job, threads: usize) -> Result<Vec<String>> {
+        self.checked(study, job, threads, &Build::current()).map(|checked| checked.doubts)
     }
 
-    fn checked(&self, study: &Study, job: &Job, threads: usize, build: &Build) -> Result<Vec<(usize, u64)>> {
+    fn checked(&self, study: &Study, job: &Job, threads: usize, build: &Build) -> Result<Checked> {
         let mut manifest = self.manifest.clone();
-        let owed = job.discard(study, &mut manifest)?;
+        let owed = job.discard(study, &mut manifest, &self.index)?;
         job.assign(study, &mut manifest, &owed)?;
-        let places = manifest.extend(study)?;
-        self.check_code(study, &manifest, &places, &job.select_methods(study)?, threads, build)
+        let (places, mut methods) = (manifest.extend(study)?, job.select_methods(study)?);
+        methods.retain(|&method| !self.knows(&manifest, &study.methods[method].entry.name, study, build));
+        let hashes = self.check_code(study, &manifest, &places, &methods, threads, build)?;
+        let with_fits = manifest.methods_with_fits(&self.index);
+        methods.retain(|&method| !with_fits.contains(&study.methods[method].entry.name));
+        let mut doubts = Vec::new();
+        if with_fits.is_empty() && !methods.is_empty() {
+            doubts.extend(study.rehearse_generator()?);
+        }
+        doubts.extend(thread_pool(1)?.install(|| study.rehearse_methods(&methods))?);
+        Ok(Checked { hashes, doubts })
     }
 
-    /// Records a job without computing anything, and discards what it redoes.
-    pub fn register(&mut self, study: &Study, job: &Job, threads: usize) -> Result<()> {
+    /// Records a job without computing anything, and discards what it redoes. Returns doubts about its functions.
+    pub fn register(&mut self, study: &Study, job: &Job, threads: usize) -> Result<Vec<String>> {
         self.recover()?;
-        self.enter(study, job, threads, &Build::current()).map(drop)
+        self.enter(study, job, threads, &Build::current()).map(|entered| entered.1)
     }
 
-    fn enter(&mut self, study: &Study, job: &Job, threads: usize, build: &Build) -> Result<Vec<Assignment>> {
+    fn enter(
+        &mut self,
+        study: &Study,
+        job: &Job,
+        threads: usize,
+        build: &Build,
+    ) -> Result<(Vec<Assignment>, Vec<String>)> {
         // Checked first, so that a refused job leaves no folder behind.
-        let hashes = self.checked(study, job, threads, build)?;
+        let Checked { hashes, doubts } = self.checked(study, job, threads, build)?;
         let known = self.manifest.scenarios.len();
         self.update(|folder| {
-            let owed = job.discard(study, &mut folder.manifest)?;
+            let owed = job.discard(study, &mut folder.manifest, &folder.index)?;
             // Another process may have added scenarios since the check, and so taken the new ones' places.
             let are_in_place = folder.manifest.scenarios.len() == known;
             folder.adopt(study)?;
@@ -204,9 +233,10 @@ impl Folder {
                 .filter(|_| are_in_place)
                 .for_each(|(place, hash)| manifest.scenarios[place].data = Some(hash));
             for method in job.select_methods(study)? {
-                folder.vouch(&study.methods[method].name, build);
+                folder.vouch(&study.methods[method].entry.name, study, build);
             }
-            job.assign(study, &mut folder.manifest, &owed)
+            let assignments = job.assign(study, &mut folder.manifest, &owed)?;
+            folder.keep_files(study).map(|()| (assignments, doubts))
         })
     }
 
@@ -216,7 +246,7 @@ impl Folder {
         for assignment in assignments {
             let gaps = |k: usize| {
                 self.index
-                    .settled(assignment.series[k], study.timeouts[methods[k]])
+                    .settled(assignment.series[k], study.methods[methods[k]].timeout)
                     .gaps(assignment.replicates[k].clone())
             };
             let missing = (0..methods.len()).map(gaps).collect_vec();
@@ -243,7 +273,8 @@ impl Folder {
     ) -> Result<Ranges> {
         // Recovered fits must be there to be checked.
         monitor.recovered(self.recover()?);
-        let mut assignments = self.enter(study, job, threads, &build)?;
+        let (mut assignments, doubts) = self.enter(study, job, threads, &build)?;
+        doubts.iter().for_each(|doubt| monitor.warn(doubt));
         for path in std::mem::take(&mut self.index.damaged) {
             // Another process may have moved it first.
             std::fs::rename(&path, path.with_extension("damaged")).ok();
@@ -255,7 +286,7 @@ impl Folder {
         let Some(goal) = job.until else { return Ok(Ranges::default()) };
 
         let estimated =
-            |assignment: &Assignment, method: usize| &study.scenarios[assignment.scenario].prepared.estimated[method];
+            |assignment: &Assignment, method: usize| &study.scenarios[assignment.scenario].estimated[method];
         let watch =
             |assignment: &Assignment| Watch::new(methods.iter().map(|&method| estimated(assignment, method).len()));
         let mut watches = assignments.iter().map(watch).collect_vec();
@@ -276,7 +307,7 @@ impl Folder {
             self.update(|Self { manifest, .. }| {
                 assignments.iter().cartesian_product(methods.iter().enumerate()).try_for_each(
                     |(assignment, (k, &method))| {
-                        let entry = &study.methods[method];
+                        let entry = &study.methods[method].entry;
                         let series = manifest.plan(assignment.place, entry, estimated(assignment, method), last)?;
                         ensure!(
                             series == assignment.series[k],

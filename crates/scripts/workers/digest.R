@@ -1,0 +1,40 @@
+# Describes a function: its arguments, and a form of all that it uses in which comments and layout do not show.
+
+as_text <- function(code) {
+  text <- deparse(code, width.cutoff = 500L, control = c("keepInteger", "keepNA", "niceNames", "digits17"))
+  gsub("<pointer: [^>]*>", "", text)
+}
+
+# A value with its code as text, and its environments as lists.
+canonical <- function(value, seen = list()) {
+  if (is.function(value) || is.language(value)) return(as_text(value))
+  if (is.environment(value)) {
+    if (!is_users(value) || identical(value, globalenv()) || any(vapply(seen, identical, NA, value))) return(NULL)
+    return(lapply(contents(value), canonical, c(seen, value)))
+  }
+  if (is.atomic(value) && is.null(attributes(value))) return(value)
+  body <- if (is.list(value)) lapply(unclass(value), canonical, seen) else if (is.atomic(value)) `attributes<-`(value, NULL)
+  list(body, lapply(attributes(value), canonical, seen))
+}
+
+digests <- function(objects) lapply(objects, function(value) serialize(canonical(value), NULL, version = 2L)[-(1:14)])
+
+describe <- function(fun, name, request) {
+  used <- reach(structure(list(fun), names = name), unlist(request$labels))
+  is_code <- vapply(used$objects, is.function, NA)
+  # Loading a package must not count towards a fit's time limit.
+  packages <- Filter(function(package) requireNamespace(package, quietly = TRUE), used$packages)
+  arguments <- as.list(formals(args(fun)))
+  named <- names(arguments) != "..."
+  list(
+    arguments = names(arguments)[named],
+    required = names(arguments)[named & vapply(arguments, identical, NA, quote(expr = ))], # nolint: spaces_inside_linter.
+    takes_any = !all(named),
+    sets_seed = "set.seed" %in% used$called,
+    dialect = paste0("R ", R.version$major, ".", sub("[.].*", "", R.version$minor)),
+    functions = digests(used$objects[is_code]),
+    values = if (request$values) digests(used$objects[!is_code]),
+    named = if (request$values) digests(used$named),
+    libraries = c(R.version.string, paste(packages, vapply(packages, getNamespaceVersion, "")))
+  )
+}

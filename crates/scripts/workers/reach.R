@@ -1,0 +1,1 @@
+../../../r/simnuts/R/reach.R

@@ -1,0 +1,119 @@
+//! A config's methods, checked, and then joined to each scenario.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use serde_json::Value;
+use simnuts_analysis::{Matcher, OnTables, OwnMethod, Prepared, options::Resolved};
+use simnuts_scripts::{Function, Scripts};
+use simnuts_store::{InputError, bad_input, did_you_mean, require};
+
+use crate::{Config, Registry, config::Settings, manifest::MethodEntry};
+
+const TIMEOUT: &str = "timeout";
+const LONGEST_TIMEOUT: f64 = 1e9;
+const RENAME: &str = "rename";
+
+pub(crate) fn check_method_name(name: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_alphanumeric() || " -_.+()=".contains(c);
+    require!(
+        (1..=100).contains(&name.len()) && name.chars().all(is_plain),
+        "the method name `{name}` must be 1 to 100 letters, digits, spaces or any of -_.+()="
+    );
+    Ok(())
+}
+
+/// A method's name, and what it is. A function is called by its own name, unless it is given another.
+pub(crate) fn names(entry: &Settings) -> Option<(&str, &str)> {
+    let method = entry.get("method").or(entry.get("name"))?.as_str()?;
+    let name = entry.get("name").map_or(Some(method), Value::as_str)?;
+    let function = name.rsplit_once(':').filter(|_| simnuts_scripts::is_function(name));
+    Some((function.map_or(name, |own| own.1.trim()), method))
+}
+
+/// A method in one scenario.
+pub(crate) enum Runner {
+    /// One of the generator's own.
+    Own(OwnMethod),
+    Model(OnTables),
+    Function(simnuts_scripts::Method),
+}
+
+/// One of a config's methods.
+pub(crate) struct Listed {
+    /// With only the options that differ from the defaults.
+    pub entry: MethodEntry,
+    /// All of them.
+    pub options: Settings,
+    /// The seconds that a fit may take.
+    pub timeout: Option<f64>,
+    pub function: Option<Function>,
+    renamed: BTreeMap<String, String>,
+}
+
+fn function_options(function: &Function, given: Settings) -> Result<Resolved> {
+    if let Some(unknown) = given.keys().find(|key| !function.takes(key) || *key == "data") {
+        let hint = did_you_mean(unknown, function.arguments().filter(|&name| name != "data"));
+        bad_input!("`{}` takes no option `{unknown}`; {hint}", function.name());
+    }
+    Ok(Resolved::new(given, &Settings::new()))
+}
+
+impl Listed {
+    pub fn new(entry: &Settings, config: &Config, registry: &Registry, scripts: &Scripts) -> Result<Self> {
+        let Some((name, method)) = names(entry) else { bad_input!("each of `methods` needs a `name` in quotes") };
+        check_method_name(name)?;
+        let (mut given, function) = (entry.clone(), scripts.get(method).cloned());
+        given.retain(|key, _| key != "name" && key != "method");
+        let resolve = |options: Settings| match &function {
+            Some(function) => function_options(function, options),
+            None => registry.options(&config.generator, method, &options),
+        };
+        // A method with an option of that name keeps it.
+        let is_own = resolve(Settings::new()).is_ok_and(|defaults| defaults.all.contains_key(TIMEOUT));
+        let timeout = if is_own { None } else { given.shift_remove(TIMEOUT) };
+        let seconds = timeout.as_ref().and_then(Value::as_f64).filter(|&own| own > 0.0 && own <= LONGEST_TIMEOUT);
+        require!(
+            timeout.is_some() == seconds.is_some(),
+            "the `timeout` of the method `{name}` must be a number of seconds, above 0 and at most {LONGEST_TIMEOUT}"
+        );
+        let rename = if registry.is_own(&config.generator, method) { None } else { given.shift_remove(RENAME) };
+        let renamed = rename.clone().map(serde_json::from_value).transpose().map_err(|_| {
+            InputError(format!("write the `rename` of the method `{name}` as {{ its_name = \"the truth's name\" }}"))
+        })?;
+        let Resolved { mut all, mut changed } = resolve(given).with_context(|| format!("method `{name}`"))?;
+        for options in [&mut all, &mut changed] {
+            options.extend(rename.clone().map(|rename| (RENAME.into(), rename)));
+        }
+        let code = [scripts.get(&config.generator), function.as_ref()].map(|own| own.map(|own| own.code().hash()));
+        let code = code.into_iter().flatten().reduce(|generator, method| generator.rotate_left(1) ^ method);
+        let entry = MethodEntry { name: name.into(), method: Some(method.into()), options: changed, code };
+        Ok(Self { entry, options: all, timeout: seconds, function, renamed: renamed.unwrap_or_default() })
+    }
+
+    pub fn matcher(&self, prepared: &Prepared) -> Matcher {
+        Matcher::new(&prepared.parameters, &self.renamed)
+    }
+
+    /// The parameters that it may estimate in a scenario, and how to run it there.
+    pub fn join(&self, prepared: &Prepared, registry: &Registry, level: f64) -> Result<(Vec<String>, Runner)> {
+        let (method, mut options) = (self.entry.method.as_deref().unwrap_or_default(), self.entry.options.clone());
+        if let Some(own) = prepared.scenario.method(method, &options) {
+            return own.map(|(parameters, method)| (parameters, Runner::Own(method)));
+        }
+        options.shift_remove(RENAME);
+        let (matcher, settings) = (self.matcher(prepared), &prepared.settings.all);
+        let runner = match &self.function {
+            Some(function) => {
+                require!(
+                    !settings.contains_key("level") || function.arguments().all(|name| name != "level"),
+                    "its `level` could be the setting or the level of its intervals; rename the setting"
+                );
+                let offered = settings.clone().into_iter().chain(options).collect();
+                Runner::Function(simnuts_scripts::Method::new(function, &offered, level, matcher)?)
+            }
+            None => Runner::Model(OnTables { model: registry.model(method, &options)?.0, matcher }),
+        };
+        Ok((prepared.parameters.clone(), runner))
+    }
+}
