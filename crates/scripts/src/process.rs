@@ -34,7 +34,11 @@ const THREAD_VARIABLES: [&str; 10] = [
 const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; kill -s KILL -- "-$1"; rm -rf "$2""#;
 /// A worker's own children can hold its pipe open after it has died.
 const CHECK_EVERY: Duration = Duration::from_millis(200);
+/// At R's own starting size, fitting small models spends a tenth of its time collecting garbage. This halves that, for 30 MB.
+const R_HEAP_CELLS: &str = "1200k";
 const LAST_WORDS: usize = 2000;
+#[cfg(target_os = "linux")]
+const PIPE_BYTES: usize = 1 << 19;
 
 /// Why a request has no reply.
 pub(crate) enum Silence {
@@ -50,6 +54,8 @@ pub(crate) struct Process {
     watchdog: Child,
     requests: PipeWriter,
     replies: PipeReader,
+    /// For each request in turn.
+    buffer: Vec<u8>,
     /// Gives the end of what it wrote to standard error.
     listener: Option<JoinHandle<Vec<u8>>>,
 }
@@ -75,12 +81,16 @@ impl Process {
         let home = tempfile::Builder::new().prefix("simnuts-").tempdir().context("cannot make a temporary folder")?;
         language.worker().iter().try_for_each(|(name, text)| fs::write(home.path().join(name), text))?;
         let ((their_requests, requests), (replies, their_replies)) = (io::pipe()?, io::pipe()?);
+        // With less room the two processes take turns many times for one request, which is slower but works.
+        #[cfg(target_os = "linux")]
+        rustix::pipe::fcntl_setpipe_size(&requests, PIPE_BYTES).ok();
         let program = language.program();
         let mut command = Command::new(&program);
         command.arg(home.path().join(language.worker()[0].0)).current_dir(directory).stdin(Stdio::null());
         command.envs(THREAD_VARIABLES.map(|name| (name, "1"))).env("SIMNUTS_WORKER", home.path());
         // The order of a set of strings would otherwise differ between workers.
         command.env("TMPDIR", home.path()).env("PYTHONHASHSEED", "0").env("PYTHONDONTWRITEBYTECODE", "1");
+        command.env("R_NSIZE", std::env::var_os("R_NSIZE").unwrap_or(R_HEAP_CELLS.into()));
         match shows_output {
             true => command.stdout(io::stderr()).env("PYTHONUNBUFFERED", "1"),
             false => command.stdout(Stdio::null()).stderr(Stdio::piped()),
@@ -99,7 +109,7 @@ impl Process {
         watchdog.args(["-c", WATCHDOG, "simnuts-watchdog", &child.id().to_string()]).arg(home.keep());
         let watchdog =
             watchdog.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn()?;
-        Ok(Self { language, child, watchdog, requests, replies, listener })
+        Ok(Self { language, child, watchdog, requests, replies, buffer: Vec::new(), listener })
     }
 
     /// Waits for a reply to begin.
@@ -135,8 +145,8 @@ impl Process {
     }
 
     pub fn ask(&mut self, request: &Value, limit: Option<Duration>) -> Result<Value, Silence> {
-        let request = wire::encode(request, self.language).map_err(Silence::Garbled)?;
-        self.requests.write_all(&request).map_err(|_| self.ended())?;
+        wire::encode(request, self.language, &mut self.buffer).map_err(Silence::Garbled)?;
+        self.requests.write_all(&self.buffer).map_err(|_| self.ended())?;
         self.wait(limit)?;
         wire::decode(&self.receive().map_err(|_| self.ended())?).map_err(Silence::Garbled)
     }

@@ -32,7 +32,7 @@ fn column(value: &Value) -> Option<Column> {
 fn columns(name: &str, stem: &str, value: &Value) -> Vec<(String, Column)> {
     let Some(whole) = column(value) else { return Vec::new() };
     match value.dimensions()[..] {
-        [rows, count] if count != 1 => {
+        [rows, count] if count != 1 || stem.is_empty() => {
             let names = value.attribute("dimnames").items().get(1).map(|own| own.strings().collect_vec());
             let part = |k: usize| {
                 let own = names.as_ref().and_then(|names| names.get(k)).filter(|own| !own.is_empty());

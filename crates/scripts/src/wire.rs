@@ -39,12 +39,12 @@ const R_MISSING: u64 = 0x7ff0_0000_0000_07a2;
 /// Far beyond any data, and well within a thread's stack.
 const DEEPEST: usize = 200;
 
-struct Encoder {
-    bytes: Vec<u8>,
+struct Encoder<'a> {
+    bytes: &'a mut Vec<u8>,
     language: Language,
 }
 
-impl Encoder {
+impl Encoder<'_> {
     fn integers(&mut self, integers: &[i32]) {
         self.bytes.extend(integers.iter().flat_map(|own| own.to_ne_bytes()));
     }
@@ -107,14 +107,15 @@ impl Encoder {
     }
 }
 
-/// A message for a worker: its length, and then the value.
-pub(crate) fn encode(value: &Value, language: Language) -> Result<Vec<u8>> {
-    let mut encoder = Encoder { bytes: [&[0; 4], MAGIC].concat(), language };
+/// Makes `bytes` a message for a worker: its length, and then the value.
+pub(crate) fn encode(value: &Value, language: Language, bytes: &mut Vec<u8>) -> Result<()> {
+    bytes.splice(.., [0; 4].iter().chain(MAGIC).copied());
+    let mut encoder = Encoder { bytes, language };
     encoder.integers(&VERSIONS);
     encoder.value(value);
     let length = i32::try_from(encoder.bytes.len() - 4).ok().context("the data are larger than the limit of 2 GiB")?;
     encoder.bytes[..4].copy_from_slice(&length.to_ne_bytes());
-    Ok(encoder.bytes)
+    Ok(())
 }
 
 struct Decoder<'a> {
@@ -238,7 +239,9 @@ mod tests {
         #[test]
         fn a_value_comes_back_whole_and_a_part_of_one_is_refused(value in any_value(), place: prop::sample::Index, byte: u8) {
             for language in [Language::R, Language::Python] {
-                let mut bytes = encode(&value, language).unwrap().split_off(4);
+                let mut bytes = Vec::new();
+                encode(&value, language, &mut bytes).unwrap();
+                bytes.drain(..4);
                 prop_assert_eq!(&decode(&bytes).unwrap(), &value);
                 let place = place.index(bytes.len());
                 prop_assert!(decode(&bytes[..place]).is_err());

@@ -4,7 +4,8 @@ mistake <- function(...) stop(errorCondition(paste0(...), class = "simnuts_mista
 
 description <- function(value) {
   if (is.null(value)) return("nothing")
-  named <- if (length(names(value))) paste0(" with the names ", toString(sprintf("`%s`", utils::head(names(value), 12L))))
+  names <- sprintf("`%s`", utils::head(names(value), 12L))
+  named <- if (length(names)) paste0(" with the names ", toString(names))
   paste0("an object of class `", class(value)[[1L]], "`", named)
 }
 

@@ -13,10 +13,12 @@ canonical <- function(value, seen = list()) {
     return(lapply(contents(value), canonical, c(seen, value)))
   }
   if (is.atomic(value) && is.null(attributes(value))) return(value)
-  body <- if (is.list(value)) lapply(unclass(value), canonical, seen) else if (is.atomic(value)) `attributes<-`(value, NULL)
+  body <- if (is.atomic(value)) `attributes<-`(value, NULL)
+  if (is.list(value)) body <- lapply(unclass(value), canonical, seen)
   list(body, lapply(attributes(value), canonical, seen))
 }
 
+# Without the header, which has R's version.
 digests <- function(objects) lapply(objects, function(value) serialize(canonical(value), NULL, version = 2L)[-(1:14)])
 
 describe <- function(fun, name, request) {
@@ -28,7 +30,7 @@ describe <- function(fun, name, request) {
   named <- names(arguments) != "..."
   list(
     arguments = names(arguments)[named],
-    required = names(arguments)[named & vapply(arguments, identical, NA, quote(expr = ))], # nolint: spaces_inside_linter.
+    required = names(arguments)[named & vapply(arguments, identical, NA, substitute())],
     takes_any = !all(named),
     sets_seed = "set.seed" %in% used$called,
     dialect = paste0("R ", R.version$major, ".", sub("[.].*", "", R.version$minor)),

@@ -19,7 +19,7 @@ def as_answer(value: Any, level: float) -> Any:
         return value
     # The wrapper would put each array in a pandas object.
     fit = getattr(value, "_results", value)
-    if np.ndim(getattr(fit, "params", None)) != 1:
+    if np.ndim(getattr(fit, "params", 0)) != 1:
         raise MistakeError(f"it returned a `{type(fit).__name__}`, which has no vector of `params`")
     # A mixed model's further parameters are variances relative to its scale.
     count = len(getattr(fit, "fe_params", fit.params))

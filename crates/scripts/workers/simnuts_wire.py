@@ -61,9 +61,9 @@ def encode_objects(items: list[Any], missing: Any, **attributes: Any) -> bytes:
 
 def encode_array(array: Any, **attributes: Any) -> bytes:
     if array.ndim > 1:
-        attributes["dim"] = array.shape
+        attributes["dim"] = np.array(array.shape)
     if np.ma.isMaskedArray(array):
-        array = array.astype(object).filled(np.nan)
+        array = np.ma.filled(array.astype(object), np.nan)
     flat, kind = np.asarray(array).ravel("F"), array.dtype.kind
     if array.dtype.names:
         return encode_frame({name: flat[name] for name in array.dtype.names}, flat.size)
@@ -99,7 +99,9 @@ def encode_series(series: Any, **attributes: Any) -> bytes:
 def encode_frame(columns: Mapping[Any, Any], rows: int, row_names: list[str] | None = None) -> bytes:
     body = b"".join(map(encode, columns.values()))
     numbered = Encoded(vector(INTEGER, 2, two.pack(NA, -rows)))
-    return vector(LIST, len(columns), body, names=[*map(str, columns)], class_="data.frame", row_names=row_names or numbered)
+    return vector(
+        LIST, len(columns), body, names=[*map(str, columns)], class_="data.frame", row_names=row_names or numbered
+    )
 
 
 def labels_of(index: Any) -> list[str] | None:

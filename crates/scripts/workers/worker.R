@@ -38,25 +38,24 @@ own_environment <- function() {
 load_files <- function(request) {
   if (!l10n_info()[["UTF-8"]]) suppressWarnings(Sys.setlocale("LC_CTYPE", "C.UTF-8"))
   homes <- list()
+  compiler::enableJIT(loaded$compiler_level)
   for (file in request$files) {
     # Anything random at the top of a file is then the same in every worker.
     set.seed(1L)
     home <- if (length(homes)) own_environment() else globalenv()
     homes[[file$name]] <- if (file$is_bundle) read_bundle(file) else read_script(file, home)
   }
+  loaded$compiler_level <- compiler::enableJIT(0L)
   loaded$names <- vapply(request$functions, `[[`, "", "name")
   loaded$functions <- lapply(request$functions, function(own) {
     home <- homes[[own$file]]
     found <- get0(own$name, home, mode = "function", inherits = FALSE)
     if (is.null(found)) {
       known <- sprintf("`%s`", Filter(function(name) is.function(home[[name]]), ls(home)))
-      stop(own$file, " has no function `", own$name, "`", if (length(known)) "; it has ", toString(known), call. = FALSE)
+      stop(own$file, " has no function `", own$name, "`", if (length(known)) "; it has ", toString(known))
     }
     found
   })
-  # Compiling code that runs once would take longer than running it.
-  level <- compiler::enableJIT(0L)
-  on.exit(compiler::enableJIT(level))
   list(functions = unname(Map(describe, loaded$functions, loaded$names, list(request))))
 }
 
@@ -84,56 +83,70 @@ as_call <- function(step) {
   list(call = as.call(c(as.name(name), arguments)), home = home, generates = step$generates, level = step$level)
 }
 
-keep <- function(data) {
-  frame$data <- data
-  loaded$original <- if (is.environment(data) || inherits(data, "data.table")) data
-}
-
 # A method can change these kinds of data in place, so each gets a copy.
+if_mutable <- function(data) if (is.environment(data) || inherits(data, "data.table")) data
+
 copy <- function(data) if (is.environment(data)) unserialize(serialize(data, NULL)) else data.table::copy(data)
 
-generated <- function(value) {
-  if (!is.list(value) || anyNA(match(c("data", "truth"), names(value)))) {
-    mistake("it returned ", description(value))
-  }
-  keep(value[["data"]])
-  truth <- value[["truth"]]
-  if (is.object(truth)) as.list(truth) else truth
+put <- function(data) {
+  frame$data <- data
+  loaded$original <- NULL
+  list()
 }
 
-# Makes the calls after the `done`th. It is left by an error, and then called again.
+# Compiling the loop below takes as long as it saves in this many calls.
+worth_compiling <- 5000L
+
+# Makes the calls after the `done`th. An error ends it, and it is then called again. Its variables are local for speed.
 make_calls <- function(batch) {
   global <- globalenv()
   steps <- batch$steps
-  cycle <- length(steps)
-  k <- batch$done
+  seeds <- batch$seeds
   values <- batch$values
   starts <- batch$starts
-  on.exit(list2env(list(values = values, starts = starts), batch))
-  while (k < batch$total) {
-    now <- .Internal(Sys.time())
-    starts[[k + 1L]] <- now
-    if (now > batch$deadline && k > 0L && k %% cycle == 0L) break
-    step <- steps[[k %% cycle + 1L]]
-    k <- k + 1L
+  deadline <- batch$deadline
+  cycle <- length(steps)
+  k <- batch$done
+  on.exit({
+    loaded$compiler_level <- compiler::enableJIT(0L)
+    list2env(list(values = values, starts = starts), batch)
+  })
+  # R compiles the user's functions as it would anywhere, but not ours, for which that would cost more than it gains.
+  compiler::enableJIT(loaded$compiler_level)
+  for (k in seq.int(k + 1L, batch$total)) {
+    starts[[k]] <- now <- .Internal(Sys.time())
+    place <- (k - 1L) %% cycle + 1L
+    if (now > deadline && place == 1L && k > 1L) return(batch$total <- k - 1L)
     batch$done <- k
-    global$.Random.seed <- batch$seeds[[k]]
-    if (!step$generates && !is.null(loaded$original)) frame$data <- copy(loaded$original)
-    value <- eval(step$call, step$home)
-    if (step$generates) value <- generated(value) else if (is.object(value)) value <- as_answer(value, step$level)
+    step <- steps[[place]]
+    global$.Random.seed <- seeds[[k]]
+    if (step$generates) {
+      value <- eval(step$call, step$home, global)
+      data <- if (is.list(value)) value[["data"]]
+      if (is.null(data) && !all(c("data", "truth") %in% names(value))) mistake("it returned ", description(value))
+      frame$data <- data
+      loaded$original <- if (is.object(data) || is.environment(data)) if_mutable(data)
+      value <- value[["truth"]]
+      if (is.object(value)) value <- as.list(value)
+    } else {
+      if (!is.null(loaded$original)) frame$data <- copy(loaded$original)
+      value <- eval(step$call, step$home, global)
+      if (is.object(value)) value <- as_answer(value, step$level)
+    }
     if (!is.null(value)) values[[k]] <- value
   }
-  batch$total <- k
 }
 
 call_functions <- function(request) {
   total <- length(request$seeds)
   batch <- list2env(list(
     steps = lapply(request$steps, as_call), seeds = request$seeds, total = total, done = 0L, notes = list(),
-    values = vector("list", total), starts = rep(NA_real_, total + 1L), deadline = .Internal(Sys.time()) + request$seconds
+    values = vector("list", total), starts = rep(NA_real_, total + 1L),
+    deadline = .Internal(Sys.time()) + request$seconds
   ))
   note <- function(kind, text) {
-    batch$notes[[length(batch$notes) + 1L]] <- list(call = batch$done - 1L, kind = kind, text = paste(text, collapse = " "))
+    text <- paste(text, collapse = " ")
+    batch$notes[[length(batch$notes) + 1L]] <- list(call = batch$done - 1L, kind = kind, text = text)
   }
   on_warning <- function(warning) {
     if (getOption("warn") >= 2L) return()
@@ -143,7 +156,7 @@ call_functions <- function(request) {
   trace <- function(error) {
     if (!request$traceback || inherits(error, "simnuts_mistake")) return()
     calls <- sys.calls()
-    first <- Position(function(call) identical(call, quote(eval(step$call, step$home))), calls, right = TRUE)
+    first <- Position(function(call) identical(call, quote(eval(step$call, step$home, global))), calls, right = TRUE)
     if (!is.na(first)) note("traceback", format_traceback(calls, first))
   }
   on_error <- function(error) {
@@ -152,8 +165,11 @@ call_functions <- function(request) {
     cycle <- length(batch$steps)
     if (batch$steps[[(batch$done - 1L) %% cycle + 1L]]$generates) batch$done <- batch$done + cycle - 1L
   }
+  if (loaded$calls < worth_compiling && (loaded$calls <- loaded$calls + total) >= worth_compiling) {
+    loaded$make_calls <- compiler::cmpfun(make_calls, list(optimize = 3L))
+  }
   while (batch$done < batch$total) {
-    tryCatch(withCallingHandlers(make_calls(batch), warning = on_warning, error = trace), error = on_error)
+    tryCatch(withCallingHandlers(loaded$make_calls(batch), warning = on_warning, error = trace), error = on_error)
   }
   made <- seq_len(batch$total)
   if (is.na(batch$starts[[batch$total + 1L]])) batch$starts[[batch$total + 1L]] <- .Internal(Sys.time())
@@ -176,19 +192,19 @@ reply_to <- function(kind, request) {
   switch(kind,
     load = load_files(request),
     call = call_functions(request),
-    put = list(is.null(keep(request$data))),
+    put = put(request$data),
     get = list(portable(if (is.null(loaded$original)) frame$data else loaded$original)),
     save = list(serialize(if (is.null(loaded$original)) frame$data else loaded$original, NULL))
   )
 }
 
 # The pipes are opened for each message, since a user's function may close all connections.
-serve <- function() {
+serve <- function(compiler_level) {
+  list2env(list(compiler_level = compiler_level, make_calls = make_calls, calls = 0L), loaded)
   repeat {
     pipe <- file("/dev/fd/3", "rb", raw = TRUE)
-    size <- readBin(pipe, "integer")
-    if (!length(size)) break
-    request <- unserialize(readBin(pipe, "raw", size))
+    if (!length(readBin(pipe, "integer"))) break
+    request <- unserialize(pipe)
     close(pipe)
     reply <- tryCatch(reply_to(request[[1L]], request[[2L]]), error = function(error) {
       list(refusal = conditionMessage(error))

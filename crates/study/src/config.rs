@@ -10,7 +10,7 @@ pub use simnuts_analysis::options::{Settings, interpret};
 pub use simnuts_scripts::Sources;
 use simnuts_store::{InputError, bad_input, did_you_mean, read_text, require};
 
-use crate::Test;
+use crate::{Test, methods::names};
 
 pub(crate) const MAX_SCENARIOS: usize = 100_000;
 /// The most replicates of one scenario.
@@ -134,9 +134,8 @@ impl Config {
             self.grid.resize_with(self.grid.len().max(1), Settings::new);
             self.grid.iter_mut().for_each(|block| drop(block.insert(axis.into(), value.clone())));
         } else if let Some((name, option)) = key.trim_start_matches("methods.").rsplit_once('.') {
-            let names = self.methods.iter().filter_map(|method| method.get("name")?.as_str());
-            let hint = did_you_mean(name, names);
-            match self.methods.iter_mut().find(|method| method.get("name").is_some_and(|own| own == name)) {
+            let hint = did_you_mean(name, self.methods.iter().filter_map(|method| Some(names(method)?.0)));
+            match self.methods.iter_mut().find(|method| names(method).is_some_and(|own| own.0 == name)) {
                 Some(method) => drop(method.insert(option.into(), value)),
                 None => bad_input!("the study has no method `{name}`; {hint}"),
             }

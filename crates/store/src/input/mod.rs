@@ -3,6 +3,7 @@
 //! What a file says about a cell is believed: Parquet's types and factors, and a workbook's numbers,
 //! dates and errors. Only text is guessed, and only when a model asks for its column.
 
+mod arrow_note;
 mod cells;
 mod delimited;
 mod header;

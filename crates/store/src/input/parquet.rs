@@ -11,10 +11,10 @@ use arrow_array::{
 use arrow_cast::{cast, display::ArrayFormatter};
 use arrow_schema::{DataType, Field, TimeUnit};
 use indexmap::IndexSet;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{
-    Table, check_size,
+    Table, arrow_note, check_size,
     numbers::parse_number,
     text::{SECONDS_IN_A_DAY, looks_like_a_time},
     values::{Cell, Mixed, Order, Quantity, Values},
@@ -24,7 +24,7 @@ use super::{
 const LARGEST_EXACT: f64 = (1_u64 << 53) as f64;
 
 pub(super) fn read(file: File) -> Result<Table> {
-    let metadata = ArrowReaderMetadata::load(&file, Default::default()).context("it is not a whole Parquet file")?;
+    let metadata = arrow_note::read_metadata(&file).context("it is not a whole Parquet file")?;
     let (fields, rows) = (metadata.schema().fields(), metadata.metadata().file_metadata().num_rows().try_into()?);
     check_size(rows, fields.len())?;
     let mut chunks = vec![Vec::new(); fields.len()];

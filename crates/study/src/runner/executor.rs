@@ -32,7 +32,7 @@ pub const WORKER_ARGUMENT: &str = "--simnuts-worker";
 /// SIGINT, SIGKILL and SIGTERM come from outside, and say nothing about a method.
 const OUTSIDE_SIGNALS: [i32; 3] = [2, 9, 15];
 /// In one batch for a function's worker. Each has a seed of up to 2.5 kB, and together they should stay in the cache.
-const MOST_CALLS: usize = 256;
+const MOST_CALLS: usize = 200;
 
 /// Some methods on consecutive replicates of one scenario, each by its place in the study.
 #[derive(Clone, Serialize, Deserialize)]
