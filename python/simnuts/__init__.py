@@ -1,0 +1,22 @@
+"""Fast Bayesian fits and simulation studies.
+
+These functions drive the `simnuts` program and read its results, so they give the same numbers as the command line.
+"""
+
+from ._command import InputError, SimnutsError, SimnutsWarning
+from ._fit import fit_fanova, fit_feno, fit_regression
+from ._results import Fit, Study, read_results
+from ._study import run_study
+
+__all__ = [
+    "Fit",
+    "InputError",
+    "SimnutsError",
+    "SimnutsWarning",
+    "Study",
+    "fit_fanova",
+    "fit_feno",
+    "fit_regression",
+    "read_results",
+    "run_study",
+]
