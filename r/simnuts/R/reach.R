@@ -73,7 +73,7 @@ find_home <- function(name, home, mode) {
   NULL
 }
 
-# Returns `objects`, the `roots` with all that they use; `globals`, those of them that would not be saved with a closure;
+# Returns `objects`, the `roots` with all that they use; `globals`, those of them that a closure is not saved with;
 # `named`, what else they use if they look up any of the `labels`; the `packages` that they use; and all
 # that is `called`.
 reach <- function(roots, labels = character()) {
@@ -126,8 +126,8 @@ reach <- function(roots, labels = character()) {
     repeat {
       count <- length(found$objects)
       for (name in names[grepl(".", names, fixed = TRUE)]) {
-        is_method <- any(endsWith(name, sprintf(".%s", found$classes)), startsWith(name, sprintf("%s.", found$generics)))
-        if (is_method) follow(name, home, "function")
+        has_class <- any(endsWith(name, sprintf(".%s", found$classes)))
+        if (has_class || any(startsWith(name, sprintf("%s.", found$generics)))) follow(name, home, "function")
       }
       if (length(found$objects) == count) break
     }

@@ -1,0 +1,58 @@
+library(simnuts)
+
+message_of <- function(code) tryCatch(code, simnuts_input_error = conditionMessage)
+if (!has_program()) {
+  message("skipped: the simnuts program is not installed")
+  quit()
+}
+
+# Functions from the prompt take along their helpers, variables, S3 methods and attached packages.
+library(splines)
+options(contrasts = c("contr.sum", "contr.poly"))
+slope <- 0.5
+noise <- function(n) rnorm(n)
+generate <- function(n, label) {
+  stopifnot(label == "a \"b\"\\ \u00e9", getOption("contrasts")[[1]] == "contr.sum", is.function(bs))
+  x <- noise(n)
+  list(data = structure(data.frame(x, y = slope * x + noise(n)), class = c("mine", "data.frame")), truth = c(x = slope))
+}
+format.mine <- function(x, ...) "7"
+ols <- function(data) lm(y ~ x, data)
+shifted <- function(by) function(data, scale) c(b = scale * as.numeric(format(data)) + by)
+methods <- list(
+  ols = ols, bayes = list(method = "regression", formula = y ~ x),
+  closure = list(method = shifted(100), scale = 2, rename = c(b = "x"))
+)
+out <- tempfile()
+study <- function(...) {
+  settings <- list(label = "a \"b\"\\ \u00e9")
+  run_study(generate, methods, settings, data.frame(n = c(30, 60)), out = out, threads = 1, quiet = TRUE, ...)
+}
+first <- study(replicates = 20)
+rows <- split(first$estimates, first$estimates$method)
+stopifnot(
+  nrow(first$estimates) == 120, rows$closure$estimate == 114, rows$ols$setting_n == rep(c(30, 60), each = 20),
+  abs(rows$ols$estimate - rows$bayes$estimate) < 5 * rows$ols$std_error / sqrt(400),
+  grepl("Performance", utils::capture.output(first)[[1]])
+)
+more <- study(replicates = 30)$estimates
+stopifnot(identical(more$estimate[more$replicate <= 20], first$estimates$estimate))
+stopifnot(identical(read_results(out)$estimates, more))
+noise <- function(n) rnorm(n, sd = 2)
+stopifnot(grepl("`generator` has changed, through `noise`", message_of(study(replicates = 30))))
+stopifnot(grepl("cannot be a matrix", message_of(run_study(generate, methods, list(n = diag(2))))))
+
+# A factor's first level is the reference.
+options(contrasts = c("contr.treatment", "contr.poly"))
+teeth <- transform(ToothGrowth, supp = factor(supp, c("VC", "OJ")), dose = scale(dose))
+teeth$len[[1]] <- NA
+fit <- fit_regression(len ~ supp + dose, teeth, gaussian, prior = c(coefficients = "normal(0, 100)"), quiet = TRUE)
+effect <- fit$estimates[fit$estimates$parameter == "supp[OJ]", ]
+error <- effect$estimate - coef(lm(len ~ supp + dose, teeth))[["suppOJ"]]
+stopifnot(fit$converged, abs(error) < 5 * effect$std_error / sqrt(effect$ess_bulk))
+stopifnot(grepl("the data: there is no column `sup`", message_of(fit_regression(len ~ sup, teeth))))
+if (requireNamespace("posterior", quietly = TRUE)) {
+  draws <- posterior::as_draws_df(fit)
+  stopifnot(posterior::nchains(draws) == 4, all.equal(mean(draws[["supp[OJ]"]]), effect$estimate))
+  stopifnot(nrow(posterior::summarise_draws(posterior::as_draws(fit))) == nrow(fit$estimates))
+}
