@@ -2,6 +2,7 @@
 """Times simnuts beside a peer, one after the other on one core. docs/performance.md has the set-up."""
 
 import argparse
+import itertools
 import os
 import resource
 import shutil
@@ -96,8 +97,36 @@ def cmdstan(scratch: Path, folder: Path) -> None:
         show(name, "ESS/s", ours[name], min(least_ess(scratch / "draws.csv")) / seconds)
 
 
+def simdesign(scratch: Path, _: Path) -> None:
+    folder, turns = PEERS / "simdesign", itertools.count()
+
+    def ours(generator: str, method: str, replicates: int) -> tuple[float, pd.DataFrame]:
+        """With the program's start, R's, and the report."""
+        config, out = scratch / "study.toml", scratch / str(next(turns))
+        config.write_text(f"generator = 'studies.R:{generator}'\nmethods = [{method}]\nsettings.n = 100")
+        seconds = run(SIMNUTS, "-q", "run", config, "--directory", folder, "--replicates", replicates, "--out", out)[1]
+        return 1e6 * seconds / replicates, pd.read_parquet(out / "summary.parquet")
+
+    def theirs(peer: str, generator: str, method: str, replicates: int) -> tuple[float, str]:
+        seconds, result = run("Rscript", folder / "time.R", peer, generator, method, replicates)[0].split()
+        return 1e6 * float(seconds) / replicates, result
+
+    for generator, method, replicates in [("sample_of", "sample_mean", 100_000), ("line_of", "slope", 10_000)]:
+        times = pd.DataFrame(
+            {peer: theirs(peer, generator, method, replicates)[0] for peer in ("bare", "simdesign")}
+            | {"simnuts": ours(generator, f"'studies.R:{method}'", replicates)[0]}
+            for _ in range(5)
+        ).median()
+        for peer in ("bare", "simdesign"):
+            show(f"{method}, beside {peer}", "µs", times["simnuts"], times[peer])
+    own, summary = ours("line_of", "{name = 'regression', formula = 'y ~ x'}", 10_000)
+    peer_time, coverage = theirs("simdesign", "line_of", "covers", 200)
+    show("regression, beside rstanarm", "µs", own, peer_time)
+    print("coverage:", summary.query("measure == 'coverage'").value.iloc[0], "and", coverage)
+
+
 def main() -> None:
-    peers = {"numpyro": numpyro, "r": frequentist, "brms": brms, "cmdstan": cmdstan}
+    peers = {"numpyro": numpyro, "r": frequentist, "brms": brms, "cmdstan": cmdstan, "simdesign": simdesign}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument("folder", nargs="?", default=".", type=Path, help="the data for brms or for cmdstan")
