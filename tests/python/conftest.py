@@ -73,6 +73,8 @@ def r():
 @pytest.fixture(scope="session")
 def r_library(r, shell):
     """A folder that the R package is installed in."""
+    if shell.attempt("Rscript -e 'library(nanoparquet)'").returncode:
+        pytest.skip("R's nanoparquet is not installed")
     shell(f'mkdir library && {R} CMD INSTALL --library=library "$REPO/r/simnuts"')
     return shell.folder / "library"
 

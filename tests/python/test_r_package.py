@@ -8,7 +8,7 @@ import time
 import pytest
 from conftest import R
 
-pytestmark = pytest.mark.usefixtures("r")
+pytestmark = pytest.mark.usefixtures("r_library")
 
 
 def test_the_check_is_clean_and_has_run_the_tests(scratch):

@@ -57,7 +57,9 @@ impl Worker {
             ("seconds", LONGEST_BATCH.into()),
             ("traceback", wants_traceback.into()),
         ];
-        let Vector::List(mut reply) = self.ask("call", fields, limit)?.vector else { return Ok(Vec::new()) };
+        let Vector::List(mut reply) = self.ask("call", &Value::record(fields), limit)?.vector else {
+            return Ok(Vec::new());
+        };
         let [Value { vector: Vector::List(values), .. }, seconds, notes] = &mut reply[..] else {
             return Ok(Vec::new());
         };

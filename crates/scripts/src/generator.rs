@@ -164,7 +164,8 @@ impl Held {
     }
 
     fn fetch(&self, kind: &str) -> Result<Value> {
-        let reply = self.with_worker(|worker| self.bring(worker).and_then(|()| worker.ask(kind, [], None)));
+        let reply =
+            self.with_worker(|worker| self.bring(worker).and_then(|()| worker.ask(kind, &Value::default(), None)));
         let Vector::List(mut items) = reply.context("the data cannot leave their language")?.vector else {
             return Ok(Value::default());
         };

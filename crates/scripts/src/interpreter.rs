@@ -49,14 +49,8 @@ impl Trouble {
 }
 
 impl Worker {
-    pub fn ask<'a>(
-        &mut self,
-        kind: &str,
-        fields: impl IntoIterator<Item = (&'a str, Value)>,
-        limit: Option<Duration>,
-    ) -> Result<Value, Trouble> {
-        let request = Value::list([kind.into(), Value::record(fields)]);
-        let reply = self.process.ask(&request, limit).map_err(Trouble::Silence)?;
+    pub fn ask(&mut self, kind: &str, request: &Value, limit: Option<Duration>) -> Result<Value, Trouble> {
+        let reply = self.process.ask(&[&kind.into(), request], limit).map_err(Trouble::Silence)?;
         let refusal = reply.field("refusal");
         if refusal.is_null() { Ok(reply) } else { Err(Trouble::Refusal(refusal.string().into())) }
     }
@@ -80,7 +74,7 @@ impl Setup {
     fn start(&self, is_first: bool) -> Result<(Worker, Vec<Description>)> {
         let process = Process::start(self.language, &self.directory, self.shows_output)?;
         let mut worker = Worker { process, holds: Weak::new() };
-        match worker.ask("load", self.load.iter().cloned().chain([("values", is_first.into())]), None) {
+        match worker.ask("load", &Value::record(self.load.iter().cloned().chain([("values", is_first.into())])), None) {
             Ok(reply) => Ok((worker, reply.field("functions").items().iter().map(Description::new).collect())),
             Err(Trouble::Silence(Silence::Ended(status))) => {
                 let (language, words) = (self.language, worker.process.last_words());

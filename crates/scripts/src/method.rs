@@ -1,6 +1,10 @@
 //! A function as a method in one scenario.
 
-use std::{sync::Weak, time::Duration};
+use std::{
+    borrow::Cow,
+    sync::Weak,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, anyhow};
 use rand::SeedableRng;
@@ -54,14 +58,14 @@ impl Method {
         let (interpreter, language) = (&self.function.interpreter, self.function.interpreter.language());
         let (held, sent) = match *input {
             Input::Held(held) if held.is_for(self) => (Some(held), None),
-            Input::Held(held) => (None, Some(held.value()?.clone())),
-            Input::Table(table) => (None, Some(tables::from_frame(table()?))),
+            Input::Held(held) => (None, Some(Cow::Borrowed(held.value()?))),
+            Input::Table(table) => (None, Some(Cow::Owned(tables::from_frame(table()?)))),
         };
         let work = |worker: &mut Worker| {
             held.iter().try_for_each(|held| held.bring(worker))?;
             if let Some(data) = &sent {
                 worker.holds = Weak::new();
-                worker.ask("put", [("data", data.clone())], None)?;
+                worker.ask("put", data, None)?;
             }
             let seed = language.seed(Random::seed_from_u64(context.seed));
             let limit = limit.map(|seconds| Duration::from_secs_f64(seconds) + GRACE);
@@ -91,7 +95,7 @@ impl Method {
 
     /// Analyses one data set, in at most `limit` seconds. `truth` has a value for each of the generator's parameters.
     pub fn fit(&self, input: &Input, truth: &[f64], context: &Context, limit: Option<f64>) -> (Outcome, Fit) {
-        let began = std::time::Instant::now();
+        let began = Instant::now();
         match (self.call(input, context, limit), limit) {
             (Ok(Some(called)), _) => self.outcome(&called, truth, context),
             (Ok(None), limit) => (Outcome::timed_out(truth.iter().copied(), limit.unwrap_or_default()), Fit::default()),

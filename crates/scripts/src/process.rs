@@ -34,8 +34,8 @@ const THREAD_VARIABLES: [&str; 10] = [
 const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; kill -s KILL -- "-$1"; rm -rf "$2""#;
 /// A worker's own children can hold its pipe open after it has died.
 const CHECK_EVERY: Duration = Duration::from_millis(200);
-/// At R's own starting size, fitting small models spends a tenth of its time collecting garbage. This halves that, for 30 MB.
-const R_HEAP_CELLS: &str = "1200k";
+/// With R's own heap, a study of small models spends a seventh of its time collecting garbage. This one is 140 MB.
+const R_HEAP_CELLS: &str = "2500k";
 const LAST_WORDS: usize = 2000;
 #[cfg(target_os = "linux")]
 const PIPE_BYTES: usize = 1 << 19;
@@ -144,7 +144,7 @@ impl Process {
         Silence::Ended(self.child.kill().and(self.child.wait()).unwrap_or_default())
     }
 
-    pub fn ask(&mut self, request: &Value, limit: Option<Duration>) -> Result<Value, Silence> {
+    pub fn ask(&mut self, request: &[&Value], limit: Option<Duration>) -> Result<Value, Silence> {
         wire::encode(request, self.language, &mut self.buffer).map_err(Silence::Garbled)?;
         self.requests.write_all(&self.buffer).map_err(|_| self.ended())?;
         self.wait(limit)?;

@@ -107,12 +107,13 @@ impl Encoder<'_> {
     }
 }
 
-/// Makes `bytes` a message for a worker: its length, and then the value.
-pub(crate) fn encode(value: &Value, language: Language, bytes: &mut Vec<u8>) -> Result<()> {
+/// Makes `bytes` a message for a worker: its length, and then a list of the `parts`.
+pub(crate) fn encode(parts: &[&Value], language: Language, bytes: &mut Vec<u8>) -> Result<()> {
     bytes.splice(.., [0; 4].iter().chain(MAGIC).copied());
     let mut encoder = Encoder { bytes, language };
     encoder.integers(&VERSIONS);
-    encoder.value(value);
+    encoder.integers(&[LIST, parts.len() as i32]);
+    parts.iter().for_each(|part| encoder.value(part));
     let length = i32::try_from(encoder.bytes.len() - 4).ok().context("the data are larger than the limit of 2 GiB")?;
     encoder.bytes[..4].copy_from_slice(&length.to_ne_bytes());
     Ok(())
@@ -240,9 +241,9 @@ mod tests {
         fn a_value_comes_back_whole_and_a_part_of_one_is_refused(value in any_value(), place: prop::sample::Index, byte: u8) {
             for language in [Language::R, Language::Python] {
                 let mut bytes = Vec::new();
-                encode(&value, language, &mut bytes).unwrap();
+                encode(&[&value], language, &mut bytes).unwrap();
                 bytes.drain(..4);
-                prop_assert_eq!(&decode(&bytes).unwrap(), &value);
+                prop_assert_eq!(decode(&bytes).unwrap(), Value::list([value.clone()]));
                 let place = place.index(bytes.len());
                 prop_assert!(decode(&bytes[..place]).is_err());
                 bytes[place] = byte;

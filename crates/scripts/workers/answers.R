@@ -10,10 +10,11 @@ description <- function(value) {
 }
 
 # What packages call the columns of a table of coefficients, with the preferred first.
-column_names <- list(
-  std_error = c("robust se", "Robust S.E.", "Std. Error", "Std.Error", "se(coef)", "Std.err", "SE"),
-  p_value = c("Pr(>|t|)", "Pr(>|z|)", "Pr(>|W|)", "p-value", "p"),
-  df = c("df", "DF")
+meanings <- c(
+  "robust se" = "std_error", "Robust S.E." = "std_error", "Std. Error" = "std_error", Std.Error = "std_error",
+  "se(coef)" = "std_error", Std.err = "std_error", SE = "std_error",
+  "Pr(>|t|)" = "p_value", "Pr(>|z|)" = "p_value", "Pr(>|W|)" = "p_value", "p-value" = "p_value", p = "p_value",
+  df = "df", DF = "df"
 )
 
 from_table <- function(table) {
@@ -41,7 +42,8 @@ coefficient_table <- function(summary) {
   if (is.matrix(summary)) return(summary)
   if (!is.list(summary)) return(NULL)
   for (name in c("coefficients", "tTable", "p.table", "table")) {
-    table <- summary[[name]]
+    table <- .subset2(summary, name)
+    if (is.matrix(table)) return(table)
     if (is.data.frame(table)) table <- as.matrix(table)
     if (is.list(table)) table <- table[["cond"]]
     if (is.matrix(table)) return(table)
@@ -51,42 +53,48 @@ coefficient_table <- function(summary) {
 
 has_converged <- function(fit) {
   if (isS4(fit)) return(!inherits(fit, "merMod") || identical(as.numeric(fit@optinfo$conv$opt), 0))
-  !is.list(fit) || !identical(fit[["converged"]], FALSE)
+  !is.list(fit) || !isFALSE(.subset2(fit, "converged"))
+}
+
+from_draws <- function(draws) list(draws = matrix(draws, nrow(draws), dimnames = list(NULL, colnames(draws))))
+
+from_coefficients <- function(fit) {
+  variance <- tryCatch(diag(as.matrix(stats::vcov(fit))), error = function(error) NULL)
+  estimate <- if (length(variance)) stats::coef(fit)
+  if (!is.numeric(estimate) || is.null(names(estimate))) mistake("it returned ", description(fit))
+  if (!is.null(names(variance))) variance <- variance[names(estimate)]
+  list(parameter = names(estimate), estimate = unname(estimate), std_error = sqrt(unname(variance)))
 }
 
 from_model <- function(fit) {
   summary <- if (inherits(fit, "aov")) stats::summary.lm(fit) else summary(fit)
-  if (is.data.frame(summary)) return(from_table(summary))
+  if (inherits(summary, "data.frame")) return(from_table(summary))
   table <- coefficient_table(summary)
-  found <- lapply(column_names, function(names) {
-    places <- match(names, colnames(table), 0L)
-    if (any(places > 0L)) table[, places[places > 0L][[1L]]]
-  })
-  if (is.null(found$std_error)) {
-    variance <- tryCatch(diag(as.matrix(stats::vcov(fit))), error = function(error) NULL)
-    estimate <- if (length(variance)) stats::coef(fit)
-    if (!is.numeric(estimate) || is.null(names(estimate))) mistake("it returned ", description(fit))
-    if (!is.null(names(variance))) variance <- variance[names(estimate)]
-    return(list(parameter = names(estimate), estimate = unname(estimate), std_error = sqrt(unname(variance))))
+  labels <- dimnames(table)
+  places <- match(names(meanings), labels[[2L]])
+  answer <- list(parameter = labels[[1L]], converged = has_converged(fit))
+  dimnames(table) <- NULL
+  for (k in seq_along(places)[!is.na(places)]) {
+    if (is.null(answer[[meanings[[k]]]])) answer[[meanings[[k]]]] <- table[, places[[k]]]
   }
+  if (is.null(answer$std_error)) return(from_coefficients(fit))
+  answer$estimate <- table[, 1L]
   # The interval goes with the summary's own test.
-  if (is.null(found$df) && "Pr(>|t|)" %in% colnames(table)) found$df <- stats::df.residual(fit)
-  c(list(parameter = rownames(table), estimate = table[, 1L], converged = has_converged(fit)), found)
+  if (is.null(answer$df) && any(labels[[2L]] == "Pr(>|t|)")) answer$df <- stats::df.residual(fit)
+  answer
 }
 
 as_answer <- function(value, level) {
-  if (inherits(value, c("draws", "stanreg", "brmsfit", "stanfit"))) {
-    draws <- unclass(if (inherits(value, "draws")) posterior::as_draws_matrix(value) else as.matrix(value))
-    list(draws = matrix(draws, nrow(draws), dimnames = list(NULL, colnames(draws))))
-  } else if (inherits(value, "try-error")) {
-    stop(attr(value, "condition"))
-  } else if (inherits(value, "error")) {
-    stop(value)
-  } else if (inherits(value, "htest")) {
-    from_test(value, level)
-  } else if (is.data.frame(value) && !inherits(value, "mipo")) {
-    from_table(value)
-  } else {
-    from_model(value)
+  for (class in oldClass(value)) {
+    switch(class,
+      lm = , mipo = return(from_model(value)),
+      data.frame = return(from_table(value)),
+      htest = return(from_test(value, level)),
+      draws = return(from_draws(posterior::as_draws_matrix(value))),
+      stanreg = , brmsfit = , stanfit = return(from_draws(as.matrix(value))),
+      "try-error" = stop(attr(value, "condition")),
+      error = stop(value)
+    )
   }
+  from_model(value)
 }

@@ -194,7 +194,7 @@ def serve() -> None:
         while size := requests.read(4):
             try:
                 kind, request = Decoder(requests.read(one.unpack(size)[0])).value()
-                reply = encode(getattr(worker, kind)(**request))
+                reply = encode(worker.put(request) if kind == "put" else getattr(worker, kind)(**request or {}))
             except Exception as error:
                 reply = encode({"refusal": str(error) if isinstance(error, MistakeError) else explain(error)})
             replies.writelines([one.pack(len(HEADER) + len(reply)), HEADER, reply])

@@ -192,7 +192,7 @@ reply_to <- function(kind, request) {
   switch(kind,
     load = load_files(request),
     call = call_functions(request),
-    put = put(request$data),
+    put = put(request),
     get = list(portable(if (is.null(loaded$original)) frame$data else loaded$original)),
     save = list(serialize(if (is.null(loaded$original)) frame$data else loaded$original, NULL))
   )
