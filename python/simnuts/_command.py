@@ -91,7 +91,7 @@ class Progress:
 
 def run(arguments: Iterable[str], quiet: bool, aliases: Mapping[str, str]) -> str:
     """Returns the tables that the command prints. In its messages, each of `aliases` stands for a temporary path."""
-    heard: dict[str, list[str]] = {"table": [], "warning": [], "error": []}
+    heard: dict[str, list[str]] = {"table": [], "error": []}
     progress = Progress()
     process = subprocess.Popen(
         [program(), "--for-package", *["--quiet"] * quiet, *arguments],
@@ -116,6 +116,8 @@ def run(arguments: Iterable[str], quiet: bool, aliases: Mapping[str, str]) -> st
                 elif kind == "note":
                     progress.close()
                     print(text, file=sys.stderr)
+                elif kind == "warning":
+                    warnings.warn(text, SimnutsWarning, stacklevel=caller_depth())
                 elif kind in heard:
                     heard[kind].append(text)
                 else:
@@ -126,8 +128,6 @@ def run(arguments: Iterable[str], quiet: bool, aliases: Mapping[str, str]) -> st
             raise
         finally:
             progress.close()
-    for warning in heard["warning"]:
-        warnings.warn(warning, SimnutsWarning, stacklevel=caller_depth())
     if process.returncode not in (0, NOT_CONVERGED):
         message = "\n".join(heard["error"]).strip() or f"simnuts ended with the status {process.returncode}"
         raise (InputError if process.returncode == BAD_INPUT else SimnutsError)(message)

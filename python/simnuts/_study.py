@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-import pickle
-import sys
+import re
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -23,7 +22,8 @@ BUNDLE, GENERATOR = "session.pickle", "generator"
 
 def toml(value: Any) -> str:
     if hasattr(value, "tolist"):
-        value = value.tolist()
+        # The function gets an array back as one.
+        value = {".array": value.tolist()} if getattr(value, "ndim", 0) else value.tolist()
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{toml(str(key))} = {toml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple | range):
@@ -33,16 +33,18 @@ def toml(value: Any) -> str:
     if isinstance(value, int | float):
         return repr(value)
     raise InputError(
-        f"a setting or an option cannot be a {type(value).__name__}; use numbers, text, lists and dicts, "
+        f"a setting or an option cannot be a {type(value).__name__}; use numbers, text, lists and arrays, "
         "and let the function take anything else from a global variable"
     )
 
 
 def blocks(grid: Any) -> Any:
     """A data frame has a scenario in each row."""
-    if not hasattr(grid, "columns"):
-        return grid
-    return [{axis: [value] for axis, value in row.items()} for row in grid.to_dict("records")]
+    if hasattr(grid, "columns"):
+        return [{axis: [value] for axis, value in row.items()} for row in grid.to_dict("records")]
+    if not isinstance(grid, Mapping):
+        return [blocks(block) for block in grid]
+    return {axis: list(values) if getattr(values, "ndim", 0) else values for axis, values in grid.items()}
 
 
 def write_config(config: dict[str, Any], generate: Function | str, methods: Any, folder: Path) -> list[str]:
@@ -69,10 +71,10 @@ def write_config(config: dict[str, Any], generate: Function | str, methods: Any,
     (folder / "study.toml").write_text("".join(lines), "utf-8")
     arguments = [str(folder / "study.toml"), "--directory=."]
     if functions:
-        import cloudpickle
+        from ._session import save
 
-        folders = [os.path.abspath(path) for path in sys.path]
-        (folder / BUNDLE).write_bytes(pickle.dumps((folders, cloudpickle.dumps(functions))))
+        formulas = " ".join(re.findall(r'"[^"]*~[^"]*"', "".join(lines)))
+        (folder / BUNDLE).write_bytes(save(functions, formulas))
         arguments += ["--source", BUNDLE, str(folder / BUNDLE)]
     return arguments
 
@@ -119,7 +121,7 @@ def run_study(
             if isinstance(methods, Mapping) or callable(methods) or not isinstance(grid, Mapping | None):
                 raise InputError("with a config, `methods` lists the names to run, and `grid` is a dict of axes")
             config |= {f"settings.{key}": value for key, value in (settings or {}).items()}
-            config |= {f"grid.{key}": value for key, value in (grid or {}).items()}
+            config |= {f"grid.{key}": value for key, value in blocks(grid or {}).items()}
             changes = {key: toml(value) for key, value in config.items()}
             arguments = [os.path.join(".", generate), *flags({"set": changes, "methods": methods})]
         else:

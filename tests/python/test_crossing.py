@@ -103,9 +103,13 @@ MODELS = {
     "lme4::lmer(y ~ x + (1 | g), data)": "confint(fit, 'x', method = 'Wald')",
     "lme4::glmer(y > 0 ~ x + (1 | g), data, binomial)": "confint(fit, 'x', method = 'Wald')",
     "nlme::lme(y ~ x, data, ~ 1 | g)": "nlme::intervals(fit, which = 'fixed')$fixed['x', -2]",
-    "survival::coxph(survival::Surv(exp(y)) ~ x, data)": "confint(fit)['x', ]",
-    "survival::coxph(survival::Surv(exp(y)) ~ x, data, cluster = g)": "confint(fit)['x', ]",
-    "survival::survreg(survival::Surv(exp(y)) ~ x, data)": "confint(fit)['x', ]",
+    "coxph(Surv(exp(y)) ~ x, data)": "confint(fit)['x', ]",
+    "coxph(Surv(exp(y)) ~ x, data, cluster = g)": "confint(fit)['x', ]",
+    "survreg(Surv(exp(y)) ~ x, data)": "confint(fit)['x', ]",
+    "coxph(Surv(exp(y)) ~ x + frailty(g), data)": "confint(fit)['x', ]",
+    "nlme::gls(y ~ x, data)": "confint(lm(y ~ x, data))['x', ]",
+    "coef(summary(coxph(Surv(exp(y)) ~ x, data, cluster = g)))": "fit[1] + qnorm(0.975) * c(-1, 1) * fit[4]",
+    "c(estimate = coef(lm(y ~ x, data))[2], std.error = c(a = 1))": "fit[1] + qnorm(0.975) * c(-1, 1)",
     "t.test(y ~ x > 0, data)": "fit$conf.int",
     "arima(data$y, xreg = data['x'])": "confint(fit)['x', ]",
 }
@@ -113,6 +117,7 @@ MODELS = {
 
 def test_each_kind_of_model_has_the_interval_that_r_gives(scratch):
     lines = [
+        "library(survival)",
         "generate <- function() {",
         "  x <- rnorm(60)",
         "  list(data = data.frame(x, g = gl(6, 10), y = x + rep(rnorm(6), each = 10) + rnorm(60)), truth = c(x = 1))",

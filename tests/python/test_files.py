@@ -14,7 +14,7 @@ def test_pandas_polars_and_duckdb_agree(shell):
     shell('simnuts run "$REPO/sim-configs/feno-design.toml" --scenarios 3,15 --replicates 3 --out readers')
     shell("simnuts replay readers --scenario 3 --replicate 1 --out readers/one")
     files = list((shell.folder / "readers").rglob("*.parquet"))
-    assert len(files) == 9
+    assert len(files) == 10
     for file in files:
         table = pd.read_parquet(file)
         assert len(table) > 0

@@ -207,7 +207,6 @@ def test_helpers_in_other_files_and_files_that_are_read_are_watched(scratch, stu
         scratch.refuses(f"{RUN} out", helper)
         scratch.edit(f"helpers.{language}", "99", old)
     scratch.write("number", "2")
-    scratch(f"echo >> second.{language}")
     scratch.refuses(f"{RUN} out", "the code behind `via` has changed")
 
 
@@ -219,7 +218,7 @@ def test_the_rest_of_the_harness_works(scratch, study):
     assert list(coverage.parameter) == ["sigma", "x"] and coverage.n.max() < 2000
     assert (abs(coverage.value - 0.95) < 4 * np.sqrt(0.95 * 0.05 / coverage.n)).all()
     before = scratch.estimates("out")
-    scratch(f"rm -r out/pieces && echo | tee -a study.R study.py && {RUN} out")
+    scratch(f"rm -r out/pieces && {RUN} out")
     assert_same(scratch.estimates("out"), before)
 
 
@@ -236,3 +235,70 @@ def test_the_templates_run(scratch, language):
     rows = scratch.estimates("out").pivot(index=["scenario", "replicate"], columns="method", values="estimate")
     # The posterior's sd is 0.2, and its ESS at least 400.
     assert (rows.adjusted - rows.bayes).abs().max() < 5 * 0.2 / 20 and rows.unadjusted.notna().all()
+
+
+def run_pair(scratch, extension, code, methods, rest="settings.n = 6"):
+    scratch.write(f"a.{extension}", code)
+    listed = [f"a.{extension}:{name}" for name in methods.split()]
+    scratch.write("study.toml", f"generator = 'a.{extension}:g'\nreplicates = 8\nmethods = {listed}\n{rest}")
+    return scratch.run(f"{RUN} out")
+
+
+@pytest.mark.usefixtures("r")
+def test_what_r_would_get_wrong_in_silence(scratch):
+    code = """
+        g <- function(n) list(data = list(x = rnorm(n), y = rnorm(n), e = new.env()), truth = c(x = 0))
+        dots <- function(data, nboot = 1000, ...) c(x = nboot)
+        writes <- function(data) c(x = data$e$k <- 1)
+        reads <- function(data) c(x = length(ls(data$e)))
+        wald <- function(data) coef(summary(lm(y ~ x, data[1:2])))
+        usual <- function(data) c(estimate = 0, std_error = 1, conf_low = -1.96, conf_high = 1.96)
+        blind <- function(n) c(x = n)
+        """
+    said = run_pair(scratch, "R", code, "dots writes reads wald usual blind", "level = 0.8\nsettings.n = 6").stderr
+    for warning in ("`wald` has a Wald interval", "`usual` seems to give 95%", "`blind` gets no data"):
+        assert warning in said
+    estimates = scratch.estimates("out").groupby("method").estimate.mean()
+    assert (estimates["dots"], estimates["reads"]) == (1000, 0)
+    scratch.edit("a.R", "c(x = nboot)", "{\n  c(x = nboot)\n}\nx <- 1\nprint.x <- function(x) 1")
+    assert "Computed 0 fits" in scratch.run(f"{RUN} out").stderr
+
+
+def test_what_python_would_get_wrong_in_silence(scratch):
+    code = """
+        import numpy as np
+        from scipy import stats
+        fixed = np.arange(4.0)
+        def g(base, n):
+            return {"x": fixed, "y": np.full(n, base) + np.random.normal(size=n)}, {"x": type(base) is float}
+        def centres(data):
+            before = data["x"].mean()
+            data["x"] -= before
+            return before
+        def test(data): return stats.ttest_1samp(data["y"], 0)
+        """
+    run_pair(scratch, "py", code, "test centres", "settings.n = 3\ngrid.base = [1.0, 1.5]")
+    rows = scratch.estimates("out")
+    assert set(rows.truth) == {1} and set(rows.query("method == 'centres'").estimate) == {1.5}
+    test = rows.query("method == 'test'")
+    assert np.allclose(test.conf_high - test.estimate, stats.t.ppf(0.975, 2) * test.std_error)
+
+
+def test_a_helper_that_is_edited_during_a_run_stops_it(scratch):
+    scratch.write("helpers.py", "K = 0\n")
+    scratch.write(
+        "a.py",
+        """
+        import os, random, helpers
+        STARTED = os.getpid()
+        def g(): return random.random(), {"x": 0}
+        def m(data):
+            if os.path.exists("out") and helpers.K == 0:
+                with open("helpers.py", "w") as file: file.write("K = 100")
+                os._exit(STARTED % 2)
+            return helpers.K
+        """,
+    )
+    scratch.write("study.toml", "generator = 'a.py:g'\nmethods = ['a.py:m']")
+    ended = scratch.attempt(f"{RUN} out --threads 1")
+    assert ended.returncode == 1 and ": `helpers.K` was edited while the study ran" in ended.stderr

@@ -88,3 +88,23 @@ def test_a_data_frame_gives_the_fit_that_its_file_does(tmp_path):
     fits = [simnuts.fit_feno(data, ["age", "sex"], methods=["ts-hma"], quiet=True) for data in (path, frame)]
     assert np.allclose(*(fit.estimates.estimate for fit in fits)) and "participants" in fits[0].tables
     assert simnuts.read_results(fits[0].path).estimates.equals(fits[0].estimates)
+
+
+def test_a_formula_takes_along_what_it_names_and_settings_keep_their_types(scratch):
+    scratch.write(
+        "script.py",
+        """
+        import functools, numpy as np, pandas as pd, simnuts, statsmodels.formula.api as smf
+        @functools.cache
+        def power(k): return k if k < 3 else power(k - 1)
+        def square(x): return x ** power(5)
+        def generate(beta, sd, rng):
+            assert (2 * beta).shape == (2,) and type(sd) is float
+            return pd.DataFrame({"x": range(1, 10), "y": rng.normal(size=9)}), {"square(np.log(x))": 0}
+        ols = lambda data: smf.ols("y ~ square(np.log(x))", data).fit()
+        study = simnuts.run_study(generate, {"ols": ols}, settings={"beta": np.ones(2)}, grid={"sd": np.ones(1)},
+                                  replicates=1)
+        print(*study.estimates.status)
+        """,
+    )
+    assert scratch(f"{sys.executable} script.py") == "ok\n"

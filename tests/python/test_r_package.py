@@ -32,7 +32,7 @@ def test_it_shows_progress_and_stops_with_its_caller(scratch, r_library, ending)
         """,
     )
     child = scratch.start(f"R_LIBS={r_library} exec Rscript long.R", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
-    assert "0%" in child.stderr.read(170)
+    assert "%" in iter(lambda: child.stderr.read(1), "")
     time.sleep(0.5)
     os.kill(child.pid, ending)
     assert child.stdout.read() == ("stopped" if ending == signal.SIGINT else "")

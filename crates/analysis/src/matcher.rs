@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{bad_input, require};
+use simnuts_store::{InputError, bad_input, require};
 
 use crate::{Estimate, Fit};
 
@@ -79,19 +79,17 @@ impl Matcher {
         let places = self.parameters.iter().zip(&self.spellings).map(place).collect::<Result<Vec<_>>>()?;
         require!(
             places.iter().any(Option::is_some),
-            "none of its parameters ({}) has a true value: the generator's are {}; correct a name, or match them with \
-             rename = {{ \"{}\" = \"{}\" }}",
+            "none of its parameters ({}) has a true value: the generator's are {}",
             listed(names),
-            listed(&self.parameters),
-            names.last().expect("there are some"),
-            self.parameters[0]
+            listed(&self.parameters)
         );
         Ok(places)
     }
 
-    /// Refuses names of which none matches. Returns a doubt if a name on each side is left over.
+    /// Refuses names of which none matches. Returns a warning if a name on each side is left over.
     pub fn review(&self, names: &[String]) -> Result<Option<String>> {
-        let places = self.places(names)?;
+        let advice = "correct a name, or give the method rename = { \"ITS NAME\" = \"THE TRUTH'S\" }";
+        let places = self.places(names).map_err(|error| InputError(format!("{error}; {advice}")))?;
         let lacking = self.parameters.iter().zip(&places).filter(|own| own.1.is_none()).map(|own| own.0).collect_vec();
         let is_spare = |own: &(usize, &String)| !places.contains(&Some(own.0)) && common_spelling(own.1) != "intercept";
         let spare = names.iter().enumerate().filter(is_spare).map(|own| own.1).collect_vec();

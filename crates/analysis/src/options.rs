@@ -9,6 +9,29 @@ use simnuts_store::{InputError, bad_input, did_you_mean};
 /// Named values, in the order in which they were written.
 pub type Settings = Map<String, Value>;
 
+/// The only key of a table that stands for what JSON lacks: an array that is not a list, or an infinite number.
+pub const ARRAY: &str = ".array";
+/// See [`ARRAY`].
+pub const INFINITE: &str = ".infinite";
+
+/// A setting as a number, if it is one.
+pub fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| Some(value.get(INFINITE)?.as_f64()? * f64::INFINITY))
+}
+
+/// With each whole number an integer however it is spelt, so that `1e3` can be a sample size.
+pub fn normalized(settings: &Settings) -> Settings {
+    fn plain(value: &Value) -> Value {
+        match (value, value.as_f64()) {
+            (_, Some(number)) if number.fract() == 0.0 && number.abs() < 1e15 => (number as i64).into(),
+            (Value::Array(values), _) => values.iter().map(plain).collect(),
+            (Value::Object(table), _) => normalized(table).into(),
+            (other, _) => other.clone(),
+        }
+    }
+    settings.iter().map(|(key, value)| (key.clone(), plain(value))).collect()
+}
+
 /// A setting as a person would write it.
 pub fn describe(value: &Value) -> String {
     match value {
@@ -16,6 +39,8 @@ pub fn describe(value: &Value) -> String {
         Value::String(text) => text.clone(),
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
         Value::Array(values) => format!("[{}]", values.iter().map(describe).join(", ")),
+        Value::Object(table) if table.contains_key(ARRAY) => describe(&table[ARRAY]),
+        Value::Object(table) if table.contains_key(INFINITE) => number(value).unwrap_or_default().to_string(),
         Value::Object(table) => {
             format!("{{{}}}", table.iter().map(|(key, value)| format!("{key} = {}", describe(value))).join(", "))
         }
@@ -67,8 +92,13 @@ pub struct Resolved {
 }
 
 impl Resolved {
+    /// For a function, whose defaults are not known. It gets its values as they were written.
+    pub fn as_given(given: Settings) -> Self {
+        Self { changed: Self::new(normalized(&given), &Settings::new()).changed, all: given }
+    }
+
     /// Compares `all` with the `defaults`.
-    pub fn new(all: Settings, defaults: &Settings) -> Self {
+    pub(crate) fn new(all: Settings, defaults: &Settings) -> Self {
         let mut changed =
             Value::Object(all.clone().into_iter().filter(|(key, value)| defaults.get(key) != Some(value)).collect());
         changed.sort_all_objects();
@@ -83,6 +113,13 @@ pub(crate) fn resolve<T: Serialize + DeserializeOwned + Default>(given: &Setting
     if let Some(unknown) = given.keys().find(|key| !defaults.contains_key(*key)) {
         bad_input!("unknown key `{unknown}`; {}", did_you_mean(unknown, defaults.keys()));
     }
+    fn is_finite(value: &Value) -> bool {
+        value.get(INFINITE).is_none() && value.as_array().into_iter().flatten().all(is_finite)
+    }
+    if let Some((key, value)) = given.iter().find(|own| !is_finite(own.1)) {
+        bad_input!("`{key}` must be finite, not {}", describe(value));
+    }
+    let given = &normalized(given);
     let over_defaults = |given: Settings| defaults.clone().into_iter().chain(given).collect();
     let value: T = interpret(over_defaults(given.clone())).map_err(|error| {
         let alone = |(key, value): (&String, &Value)| {

@@ -11,7 +11,7 @@ use simnuts_store::{bad_input, did_you_mean};
 use crate::{
     Design, Generator, Manual, Model, Prepared, Scenario, TableGenerator,
     design::OnFile,
-    options::{Resolved, Settings, resolve},
+    options::{Resolved, Settings, normalized, resolve},
 };
 
 type BuildModel = Arc<dyn Fn(&Settings) -> Result<(Box<dyn Model>, Resolved)> + Send + Sync>;
@@ -62,8 +62,8 @@ impl Registry {
         build: impl Fn(&Settings) -> Result<G> + Send + Sync + 'static,
     ) -> Self {
         let build: BuildScenario = Arc::new(move |given| {
-            let generator: Box<dyn TableGenerator> = Box::new(build(given)?);
-            Ok((Arc::new(generator), Resolved::new(given.clone(), &Settings::new())))
+            let generator: Box<dyn TableGenerator> = Box::new(build(&normalized(given))?);
+            Ok((Arc::new(generator), Resolved::as_given(normalized(given))))
         });
         self.generators.insert(name.into(), GeneratorEntry { is_calibration: false, build, methods: None });
         self

@@ -14,7 +14,10 @@ use simnuts_store::{InputError, bad_input, is_same_name, require};
 
 use crate::{tables, value::Value};
 
-const ESTIMATE: &[&str] = &["estimate"];
+const ESTIMATE: &[&str] = &["estimate", "coef"];
+/// A model that has this has based its tests on it.
+const ROBUST_ERROR: &[&str] = &["robust_se"];
+const NAIVE_ERROR: &[&str] = &["se(coef)"];
 const DEGREES_OF_FREEDOM: &[&str] = &["df"];
 const CONVERGED: &[&str] = &["converged"];
 
@@ -82,6 +85,16 @@ fn is_one_of(name: &str, spellings: &[&str]) -> bool {
     spellings.contains(&name) || spellings.iter().any(|own| is_same_name(name, own))
 }
 
+/// R's `c(estimate = coef(fit)["x"])` has the name `estimate.x`.
+fn without_inherited_name(name: &str) -> &str {
+    let is_known = |own: &&str| {
+        [ESTIMATE, STD_ERROR, CONF_LOW, CONF_HIGH, P_VALUE, DEGREES_OF_FREEDOM]
+            .iter()
+            .any(|spellings| is_one_of(own, spellings))
+    };
+    name.rmatch_indices('.').map(|(end, _)| &name[..end]).find(is_known).filter(|_| !is_known(&name)).unwrap_or(name)
+}
+
 impl<'a> Columns<'a> {
     /// Puts the cells of one column below the first `rows`.
     fn add(&mut self, name: &'a str, cells: &'a Value, rows: usize) -> Result<()> {
@@ -110,7 +123,9 @@ impl<'a> Columns<'a> {
             own.row_names.extend(row_names.strings());
             own.numbers.extend(names.strings().zip(numbers.chunks((*rows).max(1)).map(Vec::from)));
         } else if let Some(numbers) = value.numbers() {
-            own.numbers.extend(value.names().zip(numbers.into_iter().map(|number| vec![number])));
+            let is_one_row = value.names().filter(|name| name.starts_with("estimate.")).count() == 1;
+            let names = value.names().map(|name| if is_one_row { without_inherited_name(name) } else { name });
+            own.numbers.extend(names.zip(numbers.into_iter().map(|number| vec![number])));
         } else if value.names().len() == 0 && value.items().iter().all(is_record) {
             for (row, record) in value.items().iter().enumerate() {
                 record.fields().try_for_each(|(name, cell)| own.add(name, cell, row))?;
@@ -181,7 +196,9 @@ pub(crate) fn read(value: &Value, matcher: &Matcher, context: &Context) -> Resul
         column.resize(rows, column.first().copied().unwrap_or(f64::NAN));
     }
 
-    let known = [STD_ERROR, CONF_LOW, CONF_HIGH, P_VALUE, DEGREES_OF_FREEDOM, CONVERGED].map(|own| columns.take(own));
+    let mut known =
+        [STD_ERROR, CONF_LOW, CONF_HIGH, P_VALUE, DEGREES_OF_FREEDOM, CONVERGED].map(|own| columns.take(own));
+    known[0] = columns.take(ROBUST_ERROR).or(known[0].take()).or(columns.take(NAIVE_ERROR));
     let mut fit = Fit::default();
     for (row, estimate) in estimates.into_iter().enumerate() {
         let [std_error, conf_low, conf_high, p_value, freedom, converged] =

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use simnuts_store::InputError;
 
 use crate::{
-    interpreter::{Trouble, Worker},
+    interpreter::{Failure, Worker},
     value::{Value, Vector},
 };
 
@@ -50,7 +50,7 @@ impl Worker {
         seeds: Vec<Value>,
         wants_traceback: bool,
         limit: Option<Duration>,
-    ) -> Result<Vec<Called>, Trouble> {
+    ) -> Result<Vec<Called>, Failure> {
         let fields = [
             ("steps", Value::list(steps.iter().map(|step| step.0.clone()))),
             ("seeds", Value::list(seeds)),
@@ -70,7 +70,7 @@ impl Worker {
             .map(|(value, seconds)| Called { value, seconds, ..Called::default() })
             .collect();
         for note in notes.items() {
-            let place = note.field("call").numbers().and_then(|own| own.first().copied()).unwrap_or_default();
+            let place = note.field("call").number(0);
             let Some(called) = calls.get_mut(place as usize) else { continue };
             let text = note.field("text").string().trim().to_owned();
             match note.field("kind").string() {
@@ -88,7 +88,7 @@ impl Worker {
         seed: Value,
         wants_traceback: bool,
         limit: Option<Duration>,
-    ) -> Result<Called, Trouble> {
+    ) -> Result<Called, Failure> {
         Ok(self.call(&[step], vec![seed], wants_traceback, limit)?.pop().unwrap_or_default())
     }
 }

@@ -26,9 +26,8 @@ pub struct Code {
     /// Of the whole file.
     file: u64,
     functions: Hashes,
+    /// Its variables, and the functions that a setting names if it looks any up by name.
     values: Hashes,
-    /// The functions that a setting names, if it looks any up by name. Another config may name others.
-    named: Hashes,
 }
 
 fn differing<'a>(old: &'a Hashes, new: &'a Hashes) -> impl Iterator<Item = &'a str> {
@@ -36,26 +35,21 @@ fn differing<'a>(old: &'a Hashes, new: &'a Hashes) -> impl Iterator<Item = &'a s
 }
 
 impl Code {
-    /// The functions that differ.
-    pub(crate) fn edited<'a>(&'a self, new: &'a Self) -> impl Iterator<Item = &'a str> {
-        differing(&self.functions, &new.functions)
-    }
-
-    /// The names of what has changed.
+    /// The names of what has changed. A variable that only one has is a column's namesake, or is not reached.
     pub fn changes<'a>(&'a self, new: &'a Self) -> Vec<&'a str> {
         if self.dialect != new.dialect && self.file == new.file {
             return Vec::new();
         }
-        let in_both = |name: &&str| self.named.contains_key(*name) && new.named.contains_key(*name);
-        let named = differing(&self.named, &new.named).filter(in_both);
-        self.edited(new).chain(differing(&self.values, &new.values)).chain(named).unique().collect()
+        let values = differing(&self.values, &new.values);
+        let values = values.filter(|&name| self.values.contains_key(name) && new.values.contains_key(name));
+        differing(&self.functions, &new.functions).chain(values).unique().collect()
     }
 
-    /// Becomes `new`, which has no changes, and keeps what only an earlier config named.
+    /// Becomes `new`, which has no changes, and keeps the variables that only earlier runs had.
     pub fn update(&mut self, new: &Self) {
         let earlier = std::mem::replace(self, new.clone());
         if earlier.dialect == self.dialect {
-            self.named.extend(earlier.named);
+            self.values.extend(earlier.values);
         }
     }
 
@@ -73,8 +67,6 @@ pub(crate) struct Description {
     takes_any: bool,
     sets_seed: bool,
     pub code: Code,
-    /// The versions of the libraries that it uses.
-    pub libraries: String,
 }
 
 impl Description {
@@ -94,9 +86,7 @@ impl Description {
                 file: 0,
                 functions: hashes("functions"),
                 values: hashes("values"),
-                named: hashes("named"),
             },
-            libraries: reply.field("libraries").strings().sorted().join(" "),
         }
     }
 }
@@ -142,23 +132,33 @@ impl Function {
         self.description().takes_any || self.arguments().contains(name)
     }
 
-    /// Gives it those of the `offered` values that it asks for. A method also gets the data: as `data`, or else as its
-    /// first argument.
+    /// The argument that takes a method's data: `data`, or else the first if nothing else fills that.
+    pub(crate) fn data_argument(&self, offered: &Settings) -> Option<&str> {
+        let is_free = |name: &&str| !offered.contains_key(*name) && !["level", "rng"].contains(name);
+        let named = self.arguments().find(|&name| name == "data").or(self.arguments().next().filter(is_free));
+        named.or(self.description().takes_any.then_some("data"))
+    }
+
+    /// Whether R would take a name that is meant for `...` as short for another argument, such as `n` for `nboot`.
+    fn would_abbreviate(&self, name: &str, offered: &Settings) -> bool {
+        let is_open = |own: &str| own.starts_with(name) && own != "data" && !offered.contains_key(own);
+        self.interpreter.language() == Language::R && !self.arguments().contains(name) && self.arguments().any(is_open)
+    }
+
+    /// Gives it those of the `offered` values that it asks for, and a method its data.
     pub(crate) fn bind(&self, offered: &Settings, level: f64, is_method: bool) -> Result<Step> {
         let (language, description) = (self.interpreter.language(), self.description());
         let asks = |name: &str| self.arguments().contains(name) && !offered.contains_key(name);
         let takes_rng = language == Language::Python && asks("rng");
-        let first = self.arguments().next().filter(|&first| asks(first) && !["level", "rng"].contains(&first));
-        let data = if self.arguments().contains("data") { Some("data") } else { first }.filter(|_| is_method);
-        let mut given: Settings =
-            offered.clone().into_iter().filter(|(name, _)| self.takes(name) && Some(&**name) != data).collect();
+        let data = self.data_argument(offered).filter(|_| is_method);
+        let mut given = offered.clone();
+        given.retain(|name, _| self.takes(name) && Some(&**name) != data && !self.would_abbreviate(name, offered));
         given.extend(asks("level").then(|| ("level".into(), level.into())));
         let is_given = |name: &str| given.contains_key(name) || Some(name) == data || takes_rng && name == "rng";
         if let Some((name, _)) = description.arguments.iter().find(|own| own.1 && !is_given(&own.0)) {
             let hint = did_you_mean(name, offered.keys());
             bad_input!("`{}` asks for `{name}`, which is not a setting or an option; {hint}", self.name);
         }
-        let data = data.or((is_method && description.takes_any).then_some("data"));
         Ok(Step(Value::record([
             ("place", (self.place as f64).into()),
             ("arguments", language.arguments(given)),

@@ -15,7 +15,7 @@ use simnuts_store::{Frame, InputError};
 use crate::{
     Function, Method, answer,
     call::{Called, Step},
-    interpreter::{Token, Trouble, Worker},
+    interpreter::{Failure, Token, Worker},
     tables,
     value::{Value, Vector},
 };
@@ -137,12 +137,12 @@ impl Scenario for Generator {
 }
 
 impl Held {
-    fn with_worker<T>(&self, work: impl Fn(&mut Worker) -> Result<T, Trouble>) -> Result<T> {
+    fn with_worker<T>(&self, work: impl Fn(&mut Worker) -> Result<T, Failure>) -> Result<T> {
         let interpreter = &self.generator.function.interpreter;
-        interpreter.with(Some(&self.token), work).map_err(|trouble| trouble.into_error(interpreter.language()))
+        interpreter.with(Some(&self.token), work).map_err(|failure| failure.into_error(interpreter.language()))
     }
 
-    fn make(&self, worker: &mut Worker, wants_traceback: bool) -> Result<Called, Trouble> {
+    fn make(&self, worker: &mut Worker, wants_traceback: bool) -> Result<Called, Failure> {
         let seed = self.generator.function.interpreter.language().seed(self.rng.clone());
         worker.holds = Arc::downgrade(&self.token);
         worker.call_once(&self.generator.step, seed, wants_traceback, None)
@@ -153,13 +153,13 @@ impl Held {
     }
 
     /// Makes sure that `worker` has it.
-    pub(crate) fn bring(&self, worker: &mut Worker) -> Result<(), Trouble> {
+    pub(crate) fn bring(&self, worker: &mut Worker) -> Result<(), Failure> {
         if worker.has(&self.token) {
             return Ok(());
         }
         self.make(worker, false)?.value().map(drop).map_err(|error| {
             worker.holds = Weak::new();
-            Trouble::Refusal(format!("the generator failed when it made the data again, {error}"))
+            Failure::Refusal(format!("the generator failed when it made the data again, {error}"))
         })
     }
 

@@ -17,6 +17,7 @@ mod interpreter;
 mod language;
 mod method;
 mod process;
+mod review;
 mod scripts;
 mod tables;
 mod value;
@@ -24,5 +25,6 @@ mod wire;
 
 pub use function::{Code, Function};
 pub use generator::{Generator, Held};
-pub use method::{Input, Method, Rehearsal};
+pub use method::{Input, Method};
+pub use process::was_stopped_from_outside;
 pub use scripts::{Scripts, Sources, is_function};

@@ -14,9 +14,10 @@ use simnuts_store::{Frame, InputError};
 use crate::{
     Function, Held, answer,
     call::{Called, Step},
-    interpreter::{Trouble, Worker},
-    process::Silence,
-    tables,
+    interpreter::{Failure, Worker},
+    language::Language,
+    process::NoReply,
+    review, tables,
 };
 
 /// What a worker may need beyond a fit's own time, to hear the request and to answer.
@@ -35,22 +36,18 @@ pub struct Method {
     pub(crate) function: Function,
     pub(crate) step: Step,
     matcher: Matcher,
-}
-
-/// What a method made of one data set, before the study has begun.
-pub struct Rehearsal {
-    /// The names of its estimates.
-    pub names: Vec<String>,
-    /// Whether any has an interval.
-    pub has_intervals: bool,
-    /// The names of its extra numbers.
-    pub extras: Vec<String>,
+    takes_data: bool,
 }
 
 impl Method {
     /// `offered` holds the settings and the options.
     pub fn new(function: &Function, offered: &Settings, level: f64, matcher: Matcher) -> Result<Self> {
-        Ok(Self { function: function.clone(), step: function.bind(offered, level, true)?, matcher })
+        Ok(Self {
+            function: function.clone(),
+            step: function.bind(offered, level, true)?,
+            matcher,
+            takes_data: function.data_argument(offered).is_some(),
+        })
     }
 
     /// `None` if it ran out of time.
@@ -73,9 +70,9 @@ impl Method {
         };
         match interpreter.with(held.map(|held| &held.token), work) {
             Ok(called) => Ok(Some(called).filter(|called| limit.is_none_or(|limit| called.seconds <= limit))),
-            Err(Trouble::Silence(Silence::TimedOut)) => Ok(None),
-            Err(Trouble::Silence(Silence::Garbled(error))) => Err(answer::mistake(error)),
-            Err(trouble) => Err(trouble.into_error(language)),
+            Err(Failure::NoReply(NoReply::TimedOut)) => Ok(None),
+            Err(Failure::NoReply(NoReply::Unsendable(error))) => Err(answer::mistake(error)),
+            Err(failure) => Err(failure.into_error(language)),
         }
     }
 
@@ -106,11 +103,18 @@ impl Method {
         }
     }
 
-    /// The same, for what it shows of the function. A wrong kind of answer is an [`InputError`].
-    pub fn rehearse(&self, input: &Input, context: &Context, limit: Option<f64>) -> Result<Rehearsal> {
+    /// The same, for the names of its estimates and for warnings about them. A wrong kind of answer is an [`InputError`].
+    pub fn rehearse(&self, input: &Input, context: &Context, limit: Option<f64>) -> Result<(Vec<String>, Vec<String>)> {
         let called = self.call(input, context, limit)?.ok_or_else(|| anyhow!("it ran out of time"))?;
         let (names, fit) = self.read(&called, context)?;
-        let has_intervals = fit.estimates.iter().any(|own| own.conf_low <= own.conf_high);
-        Ok(Rehearsal { names, has_intervals, extras: fit.extras.into_iter().map(|extra| extra.0).collect() })
+        let mut warnings = review::warnings(&fit, context);
+        if let Some(first) = self.function.arguments().next().filter(|_| !self.takes_data) {
+            warnings.push(format!("gets no data, since its `{first}` is filled by name; give it an argument `data`"));
+        }
+        // In Python, making a generator from `rng` looks the same.
+        if self.function.sets_seed() && self.function.interpreter.language() == Language::R {
+            warnings.push("calls set.seed, so it may draw the same numbers in every replicate".into());
+        }
+        Ok((names, warnings))
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, PipeReader, PipeWriter, Read, Write},
-    os::unix::process::CommandExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     path::Path,
     process::{Child, Command, ExitStatus, Stdio},
     thread::{self, JoinHandle},
@@ -12,7 +12,10 @@ use std::{
 
 use anyhow::{Context, Result};
 use command_fds::{CommandFdExt, FdMapping};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    process::Signal,
+};
 use simnuts_store::InputError;
 
 use crate::{language::Language, value::Value, wire};
@@ -36,16 +39,21 @@ const WATCHDOG: &str = r#"trap '' HUP INT TERM; read -r _; kill -s KILL -- "-$1"
 const CHECK_EVERY: Duration = Duration::from_millis(200);
 /// With R's own heap, a study of small models spends a seventh of its time collecting garbage. This one is 140 MB.
 const R_HEAP_CELLS: &str = "2500k";
-const LAST_WORDS: usize = 2000;
+const KEPT_ERROR_BYTES: usize = 2000;
 #[cfg(target_os = "linux")]
 const PIPE_BYTES: usize = 1 << 19;
 
+/// Whether a process was ended by a signal that says nothing about its work, unless it comes again.
+pub fn was_stopped_from_outside(status: ExitStatus) -> bool {
+    [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM].iter().any(|own| status.signal() == Some(own.as_raw()))
+}
+
 /// Why a request has no reply.
-pub(crate) enum Silence {
+pub(crate) enum NoReply {
     Ended(ExitStatus),
     TimedOut,
     /// The request or the reply cannot be sent as it is. The worker can go on.
-    Garbled(anyhow::Error),
+    Unsendable(anyhow::Error),
 }
 
 pub(crate) struct Process {
@@ -70,7 +78,7 @@ fn listen(mut output: impl Read) -> Vec<u8> {
     let (mut kept, mut buffer) = (Vec::new(), vec![0; 1 << 16]);
     while let Ok(count @ 1..) = output.read(&mut buffer) {
         kept.extend(&buffer[..count]);
-        kept.drain(..kept.len().saturating_sub(LAST_WORDS));
+        kept.drain(..kept.len().saturating_sub(KEPT_ERROR_BYTES));
     }
     kept
 }
@@ -113,7 +121,7 @@ impl Process {
     }
 
     /// Waits for a reply to begin.
-    fn wait(&mut self, limit: Option<Duration>) -> Result<(), Silence> {
+    fn wait(&mut self, limit: Option<Duration>) -> Result<(), NoReply> {
         let deadline = limit.map(|limit| Instant::now() + limit);
         loop {
             let left = deadline.map_or(CHECK_EVERY, |end| end.saturating_duration_since(Instant::now()));
@@ -121,9 +129,9 @@ impl Process {
             if poll(&mut [PollFd::new(&self.replies, PollFlags::IN)], Some(&pause)).is_ok_and(|ready| ready > 0) {
                 return Ok(());
             } else if let Ok(Some(status)) = self.child.try_wait() {
-                return Err(Silence::Ended(status));
+                return Err(NoReply::Ended(status));
             } else if left.is_zero() {
-                return Err(Silence::TimedOut);
+                return Err(NoReply::TimedOut);
             }
         }
     }
@@ -135,24 +143,24 @@ impl Process {
         self.replies.read_exact(&mut bytes).map(|()| bytes)
     }
 
-    fn ended(&mut self) -> Silence {
+    fn ended(&mut self) -> NoReply {
         // A function may have closed the pipes and gone on.
         let began = Instant::now();
         while matches!(self.child.try_wait(), Ok(None)) && began.elapsed() < 5 * CHECK_EVERY {
             thread::sleep(Duration::from_millis(1));
         }
-        Silence::Ended(self.child.kill().and(self.child.wait()).unwrap_or_default())
+        NoReply::Ended(self.child.kill().and(self.child.wait()).unwrap_or_default())
     }
 
-    pub fn ask(&mut self, request: &[&Value], limit: Option<Duration>) -> Result<Value, Silence> {
-        wire::encode(request, self.language, &mut self.buffer).map_err(Silence::Garbled)?;
+    pub fn ask(&mut self, request: &[&Value], limit: Option<Duration>) -> Result<Value, NoReply> {
+        wire::encode(request, self.language, &mut self.buffer).map_err(NoReply::Unsendable)?;
         self.requests.write_all(&self.buffer).map_err(|_| self.ended())?;
         self.wait(limit)?;
-        wire::decode(&self.receive().map_err(|_| self.ended())?).map_err(Silence::Garbled)
+        wire::decode(&self.receive().map_err(|_| self.ended())?).map_err(NoReply::Unsendable)
     }
 
     /// Ends it, and returns the end of what it wrote to standard error.
-    pub fn last_words(mut self) -> String {
+    pub fn error_output(mut self) -> String {
         let listener = self.listener.take();
         drop(self);
         String::from_utf8_lossy(&listener.and_then(|own| own.join().ok()).unwrap_or_default()).trim().into()

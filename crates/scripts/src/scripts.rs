@@ -45,10 +45,36 @@ impl Sources {
     }
 }
 
-/// The file, its language, whether it is a bundle, and the function.
-fn parse(name: &str) -> Option<(&str, Language, bool, &str)> {
-    let (file, function) = name.rsplit_once(':').unwrap_or((name, ""));
-    Language::of(file.trim()).map(|(language, is_bundle)| (file.trim(), language, is_bundle, function.trim()))
+/// A config's `FILE:FUNCTION`.
+#[derive(Clone, Copy)]
+struct Reference<'a> {
+    whole: &'a str,
+    file: &'a str,
+    function: &'a str,
+    language: Language,
+    is_bundle: bool,
+}
+
+fn parse(whole: &str) -> Option<Reference<'_>> {
+    let (file, function) = whole.rsplit_once(':').unwrap_or((whole, ""));
+    let (language, is_bundle) = Language::of(file.trim())?;
+    Some(Reference { whole, file: file.trim(), function: function.trim(), language, is_bundle })
+}
+
+fn load_request(references: &[Reference], sources: &Sources, labels: &[&str]) -> Value {
+    // R's first file gets the global environment, which a bundle's functions expect.
+    let files = references.iter().unique_by(|own| own.file).sorted_by_key(|own| !own.is_bundle).map(|own| {
+        let bytes = Vector::Raw(sources.files[own.file].clone()).into();
+        Value::record([("name", own.file.into()), ("is_bundle", own.is_bundle.into()), ("bytes", bytes)])
+    });
+    let functions =
+        references.iter().map(|own| Value::record([("file", own.file.into()), ("name", own.function.into())]));
+    let labels = labels.iter().map(|&label| label.into());
+    Value::record([
+        ("files", Value::list(files)),
+        ("functions", Value::list(functions)),
+        ("labels", Value::list(labels)),
+    ])
 }
 
 /// Whether a config's generator or method is a function in a file.
@@ -67,39 +93,25 @@ pub struct Scripts {
 impl Scripts {
     /// Loads those of `names` that are functions. `labels` are the config's texts, any of which may name a helper.
     pub fn load<'a>(names: impl Iterator<Item = &'a str>, mut sources: Sources, labels: &[&str]) -> Result<Self> {
-        let parsed = names.unique().filter_map(|name| Some((name, parse(name)?))).collect_vec();
-        for (name, (file, _, _, function)) in &parsed {
-            require!(!function.is_empty(), "`{name}` must name a function, as in `{file}:FUNCTION`");
+        let references = names.unique().filter_map(parse).collect_vec();
+        for Reference { whole, file, function, .. } in &references {
+            require!(!function.is_empty(), "`{whole}` must name a function, as in `{file}:FUNCTION`");
             if !sources.files.contains_key(*file) {
                 sources.read(file, &sources.directory.join(file))?;
             }
         }
-        sources.files.retain(|file, _| parsed.iter().any(|own| own.1.0 == file));
+        sources.files.retain(|file, _| references.iter().any(|own| own.file == file));
         sources.directory =
             std::path::absolute(sources.directory.join(".")).context("cannot find the working folder")?;
         let mut functions = IndexMap::new();
-        for language in parsed.iter().map(|own| own.1.1).unique() {
-            let own = parsed.iter().filter(|own| own.1.1 == language).collect_vec();
-            // R's first file gets the global environment, which a bundle's functions expect.
-            let files = own.iter().map(|own| (own.1.0, own.1.2)).unique().sorted_by_key(|file| !file.1).collect_vec();
-            let file = |&(name, is_bundle): &(&str, bool)| {
-                let bytes = Vector::Raw(sources.files[name].clone()).into();
-                Value::record([("name", name.into()), ("is_bundle", is_bundle.into()), ("bytes", bytes)])
-            };
-            let function = |own: &&(&str, (&str, Language, bool, &str))| {
-                Value::record([("file", own.1.0.into()), ("name", own.1.3.into())])
-            };
-            let load = vec![
-                ("files", Value::list(files.iter().map(file))),
-                ("functions", Value::list(own.iter().map(function))),
-                ("labels", Value::list(labels.iter().map(|&label| label.into()))),
-            ];
-            let setup =
-                Setup { language, directory: sources.directory.clone(), shows_output: sources.shows_output, load };
-            let interpreter = Arc::new(Interpreter::new(setup)?);
-            for (place, (name, (file, ..))) in own.into_iter().enumerate() {
-                let (interpreter, file_hash) = (Arc::clone(&interpreter), xxh3_64(&sources.files[*file]));
-                functions.insert(name.to_string(), Function { name: name.to_string(), interpreter, place, file_hash });
+        for language in references.iter().map(|own| own.language).unique() {
+            let own = references.iter().copied().filter(|own| own.language == language).collect_vec();
+            let (directory, load) = (sources.directory.clone(), load_request(&own, &sources, labels));
+            let interpreter =
+                Arc::new(Interpreter::new(Setup { language, directory, shows_output: sources.shows_output, load })?);
+            for (place, Reference { whole, file, .. }) in own.into_iter().enumerate() {
+                let (interpreter, file_hash) = (Arc::clone(&interpreter), xxh3_64(&sources.files[file]));
+                functions.insert(whole.into(), Function { name: whole.into(), interpreter, place, file_hash });
             }
         }
         Ok(Self { sources, functions })
@@ -115,12 +127,6 @@ impl Scripts {
         self.functions.is_empty()
     }
 
-    /// A hash that changes with any edit to the files, and with the versions of their language and libraries.
-    pub fn fingerprint(&self) -> u64 {
-        let each = self.functions.values().map(|own| (own.code(), &own.interpreter.descriptions[own.place].libraries));
-        xxh3_64(format!("{:?}", each.collect_vec()).as_bytes())
-    }
-
     /// A hash of the functions alone, which every worker of a run must share.
     pub fn hash(&self) -> u64 {
         xxh3_64(&self.functions.values().flat_map(|own| own.code().hash().to_le_bytes()).collect_vec())
@@ -128,7 +134,7 @@ impl Scripts {
 
     /// An error if a worker could not be started. The fits that failed for that reason must not be kept.
     pub fn check(&self) -> Result<()> {
-        match self.functions.values().find_map(|own| own.interpreter.breakdown.get()) {
+        match self.functions.values().find_map(|own| own.interpreter.fatal_error.get()) {
             Some(why) => Err(anyhow!("cannot start another worker: {why}")),
             None => Ok(()),
         }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use serde_json::Value as Json;
+use simnuts_analysis::options::{ARRAY, INFINITE, number};
 
 /// A missing integer or logical.
 pub(crate) const NA: i32 = i32::MIN;
@@ -53,11 +54,14 @@ impl From<&Json> for Value {
     fn from(json: &Json) -> Self {
         let items = match json {
             Json::Null => return Self::default(),
-            Json::Object(table) => return Self::record(table.iter().map(|(key, own)| (&**key, own.into()))),
+            Json::Object(table) if table.contains_key(ARRAY) => return Self::from(&table[ARRAY]).into_array(),
+            Json::Object(table) if !table.contains_key(INFINITE) => {
+                return Self::record(table.iter().map(|(key, own)| (&**key, own.into())));
+            }
             Json::Array(items) => &items[..],
             single => std::slice::from_ref(single),
         };
-        if let Some(numbers) = items.iter().map(Json::as_f64).collect() {
+        if let Some(numbers) = items.iter().map(number).collect() {
             Vector::Real(numbers).into()
         } else if let Some(truths) = items.iter().map(|own| own.as_bool().map(i32::from)).collect() {
             Vector::Logical(truths).into()
@@ -70,6 +74,32 @@ impl From<&Json> for Value {
 }
 
 impl Value {
+    /// A list of single values as a vector with its names, and a list of rows as a matrix.
+    fn into_array(self) -> Self {
+        let (rows, Ok(columns)) = (self.len(), self.items().iter().map(Self::len).all_equal_value()) else {
+            return self;
+        };
+        let by_column = (0..columns).cartesian_product(self.items());
+        let vector = match self.items()[0].vector {
+            Vector::Text(_) => Vector::Text(by_column.map(|(k, row)| row.strings().nth(k).map(String::from)).collect()),
+            Vector::Logical(_) => Vector::Logical(by_column.map(|(k, row)| (row.number(k) == 1.0).into()).collect()),
+            _ => Vector::Real(by_column.map(|(k, row)| row.number(k)).collect()),
+        };
+        match self.names().len() {
+            0 => Self::from(vector).with("dim", Vector::Integer(vec![rows as i32, columns as i32]).into()),
+            _ => Self::from(vector).with("names", self.attribute("names").clone()),
+        }
+    }
+
+    /// One element as a number; NaN if it is not one.
+    pub fn number(&self, place: usize) -> f64 {
+        match &self.vector {
+            Vector::Real(numbers) => numbers.get(place).copied(),
+            _ => self.numbers().and_then(|numbers| numbers.get(place).copied()),
+        }
+        .unwrap_or(f64::NAN)
+    }
+
     pub fn texts<S: Into<String>>(texts: impl IntoIterator<Item = S>) -> Self {
         Vector::Text(texts.into_iter().map(|text| Some(text.into())).collect()).into()
     }
@@ -185,6 +215,9 @@ impl Value {
             Vector::Integer(_) | Vector::Real(_) if self.len() == 1 => "a number",
             Vector::Integer(_) | Vector::Real(_) => "numbers",
         };
+        if let [_, columns] = self.attribute("dimnames").items() {
+            return format!("a matrix with the columns `{}`", columns.strings().take(MOST_NAMES_SHOWN).join("`, `"));
+        }
         match self.names().len() {
             0 => format!("{kind} with no names"),
             _ => format!("{kind} with the names `{}`", self.names().take(MOST_NAMES_SHOWN).join("`, `")),

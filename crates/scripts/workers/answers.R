@@ -52,8 +52,13 @@ coefficient_table <- function(summary) {
 }
 
 has_converged <- function(fit) {
-  if (isS4(fit)) return(!inherits(fit, "merMod") || identical(as.numeric(fit@optinfo$conv$opt), 0))
-  !is.list(fit) || !isFALSE(.subset2(fit, "converged"))
+  if (isS4(fit)) return(!inherits(fit, "merMod") || fit@optinfo$conv$opt == 0 && !any(fit@optinfo$conv$lme4$code < 0))
+  !is.list(fit) || !isFALSE(.subset2(fit, "converged")) && !isFALSE(.subset2(fit, "convInfo")$isConv)
+}
+
+residual_df <- function(fit) {
+  if (inherits(fit, "gls")) return(fit$dims$N - fit$dims$p)
+  if (inherits(fit, "coeftest")) attr(fit, "df") else stats::df.residual(fit)
 }
 
 from_draws <- function(draws) list(draws = matrix(draws, nrow(draws), dimnames = list(NULL, colnames(draws))))
@@ -66,8 +71,7 @@ from_coefficients <- function(fit) {
   list(parameter = names(estimate), estimate = unname(estimate), std_error = sqrt(unname(variance)))
 }
 
-from_model <- function(fit) {
-  summary <- if (inherits(fit, "aov")) stats::summary.lm(fit) else summary(fit)
+from_model <- function(fit, summary = base::summary(fit)) {
   if (inherits(summary, "data.frame")) return(from_table(summary))
   table <- coefficient_table(summary)
   labels <- dimnames(table)
@@ -79,8 +83,9 @@ from_model <- function(fit) {
   }
   if (is.null(answer$std_error)) return(from_coefficients(fit))
   answer$estimate <- table[, 1L]
-  # The interval goes with the summary's own test.
-  if (is.null(answer$df) && any(labels[[2L]] == "Pr(>|t|)")) answer$df <- stats::df.residual(fit)
+  # The interval goes with the summary's own test. Beside any other than a t test, `DF` is that of a penalised term.
+  has_t_test <- !is.null(answer$p_value) && any(labels[[2L]] == "t value", labels[[2L]] == "t-value")
+  answer$df <- if (has_t_test && is.null(answer$df)) residual_df(fit) else if (has_t_test) answer$df
   answer
 }
 
@@ -88,6 +93,8 @@ as_answer <- function(value, level) {
   for (class in oldClass(value)) {
     switch(class,
       lm = , mipo = return(from_model(value)),
+      aov = return(from_model(value, stats::summary.lm(value))),
+      coeftest = return(from_model(value, value[, , drop = FALSE])),
       data.frame = return(from_table(value)),
       htest = return(from_test(value, level)),
       draws = return(from_draws(posterior::as_draws_matrix(value))),

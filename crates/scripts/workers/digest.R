@@ -1,7 +1,17 @@
 # Describes a function: its arguments, and a form of all that it uses in which comments and layout do not show.
 
+# With `<-` for `=`, and no braces round a single expression.
+restyled <- function(code) {
+  if (is.function(code) && !is.primitive(code)) code <- call("function", formals(code), body(code))
+  if (!is.call(code)) return(code)
+  if (identical(code[[1L]], quote(`{`)) && length(code) == 2L) return(restyled(code[[2L]]))
+  if (identical(code[[1L]], quote(`=`))) code[[1L]] <- quote(`<-`)
+  for (k in which(vapply(as.list(code), is.call, NA))) code[k] <- list(restyled(code[[k]]))
+  code
+}
+
 as_text <- function(code) {
-  text <- deparse(code, width.cutoff = 500L, control = c("keepInteger", "keepNA", "niceNames", "digits17"))
+  text <- deparse(restyled(code), width.cutoff = 500L, control = c("keepInteger", "keepNA", "niceNames", "digits17"))
   gsub("<pointer: [^>]*>", "", text)
 }
 
@@ -15,7 +25,8 @@ canonical <- function(value, seen = list()) {
   if (is.atomic(value) && is.null(attributes(value))) return(value)
   body <- if (is.atomic(value)) `attributes<-`(value, NULL)
   if (is.list(value)) body <- lapply(unclass(value), canonical, seen)
-  list(body, lapply(attributes(value), canonical, seen))
+  # A data.table gains an index by being looked at.
+  list(body, lapply(attributes(value)[names(attributes(value)) != "index"], canonical, seen))
 }
 
 # Without the header, which has R's version.
@@ -25,7 +36,7 @@ describe <- function(fun, name, request) {
   used <- reach(structure(list(fun), names = name), unlist(request$labels))
   is_code <- vapply(used$objects, is.function, NA)
   # Loading a package must not count towards a fit's time limit.
-  packages <- Filter(function(package) requireNamespace(package, quietly = TRUE), used$packages)
+  lapply(used$packages, requireNamespace, quietly = TRUE)
   arguments <- as.list(formals(args(fun)))
   named <- names(arguments) != "..."
   list(
@@ -35,8 +46,6 @@ describe <- function(fun, name, request) {
     sets_seed = "set.seed" %in% used$called,
     dialect = paste0("R ", R.version$major, ".", sub("[.].*", "", R.version$minor)),
     functions = digests(used$objects[is_code]),
-    values = if (request$values) digests(used$objects[!is_code]),
-    named = if (request$values) digests(used$named),
-    libraries = c(R.version.string, paste(packages, vapply(packages, getNamespaceVersion, "")))
+    values = digests(c(used$objects[!is_code], used$named))
   )
 }

@@ -14,7 +14,11 @@ def has_converged(fit: Any) -> bool:
 
 
 def as_answer(value: Any, level: float) -> Any:
-    """A table for a statsmodels result, with its own intervals. Anything else stays as it is."""
+    """A table for a statsmodels result or SciPy's t test, with its own intervals. Anything else stays as it is."""
+    if type(value).__name__ == "TtestResult":
+        low, high = value.confidence_interval(level)
+        ends = {"conf_low": low, "conf_high": high, "p_value": value.pvalue}
+        return {"estimate": value._estimate, "std_error": value._standard_error, **ends}
     if not hasattr(type(value), "conf_int") and not hasattr(value, "_results"):
         return value
     # The wrapper would put each array in a pandas object.

@@ -7,10 +7,12 @@ import dis
 import functools
 import hashlib
 import importlib
+import inspect
 import io
 import os
 import pickle
 import random
+import re
 import site
 import sys
 import sysconfig
@@ -28,6 +30,9 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 SEEDING = {"seed", "default_rng", "RandomState", "Random"}
 # Functions that find another by its name.
 BY_NAME = {"globals", "eval", "exec", "getattr", "vars"}
+STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+# What a formula calls, and what a pandas query takes from outside its table.
+MENTIONED = re.compile(r"\w+(?=[(.])|(?<=@)\w+")
 # What Python puts in a class, and the user has not written.
 INCIDENTAL = {"__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 
@@ -47,7 +52,7 @@ def is_users_module(name: str | None) -> bool:
 def instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
     """The operations of some code and of the functions inside it, without their lines."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("NOP", "EXTENDED_ARG")]
-    yield "arguments", (code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], code.co_flags & 0xC)
+    yield "arguments", (code.co_varnames[: code.co_argcount + code.co_kwonlyargcount], code.co_flags & STARRED)
     for step in steps:
         if isinstance(step.argval, CodeType):
             yield from instructions(step.argval)
@@ -59,13 +64,25 @@ def instructions(code: CodeType) -> Iterator[tuple[str, Any]]:
             yield step.opname, step.argval
 
 
+def imported(steps: list[tuple[str, Any]]) -> dict[str, ModuleType]:
+    """The modules that some code imports. Importing them now also keeps that out of a fit's time limit."""
+    modules, package = {}, ""
+    for operation, name in steps:
+        if operation in ("IMPORT_NAME", "IMPORT_FROM"):
+            package = name if operation == "IMPORT_NAME" else package
+            path = name if operation == "IMPORT_NAME" else f"{package}.{name}"
+            with contextlib.suppress(Exception):
+                modules[path] = importlib.import_module(path)
+                modules.setdefault(path.partition(".")[0], sys.modules[path.partition(".")[0]])
+    return modules
+
+
 class Reach:
     """Digests of a function and of what it uses."""
 
     def __init__(self, name: str, function: Any) -> None:
         self.functions: dict[str, bytes] = {}
         self.values: dict[str, bytes] = {}
-        self.libraries: set[str] = set()
         self.sets_seed = False
         self.generators: list[Any] = []
         self.lookups: list[dict[str, Any]] = []
@@ -107,10 +124,10 @@ class Reach:
         if isinstance(part, (set, frozenset)):
             return repr(sorted(self.digest(item, "") for item in part))
         if isinstance(part, GENERATORS):
-            self.generators += [part] * all(part is not known for known in self.generators)
+            if all(part is not known for known in self.generators):
+                self.generators.append(part)
             return "generator"
         if isinstance(part, ModuleType):
-            self.note_library(part.__name__)
             return part.__name__
         if isinstance(part, (staticmethod, classmethod, property, functools.cached_property)):
             return self.digest([getattr(part, key, None) for key in ("__func__", "fget", "fset", "func")], "").hex()
@@ -123,7 +140,6 @@ class Reach:
         if id(part) not in self.seen:
             is_users = is_users_module(part.__module__ if isinstance(part, type) else part.__globals__.get("__name__"))
             if not is_users and "<locals>" not in part.__qualname__ and not hasattr(part, "__wrapped__"):
-                self.note_library(part.__module__)
                 return f"{part.__module__}.{part.__qualname__}"
             own = name or part.__qualname__
             self.seen[id(part)] = (own, part)
@@ -131,42 +147,37 @@ class Reach:
             self.record(self.functions, own, hashlib.sha256(repr(described).encode()).digest())
         return self.seen[id(part)][0]
 
-    def note_library(self, module: str | None) -> None:
-        top = (module or "").partition(".")[0]
-        self.libraries.add(f"{top} {getattr(sys.modules.get(top), '__version__', '')}")
-
     def of_class(self, kind: type) -> Any:
         for key, member in sorted(vars(kind).items()):
             if key not in INCIDENTAL:
                 self.add(f"{kind.__qualname__}.{key}", member)
         return self.digest(kind.__bases__, "")
 
+    def globals_of(self, scope: dict[str, Any], steps: list[tuple[str, Any]]) -> dict[str, Any]:
+        """What some code takes from its module, and from the user's other modules."""
+        names = list(dict.fromkeys(value for _, value in steps if isinstance(value, str) and value[:2] != "__"))
+        read = [value for operation, value in steps if operation in ("LOAD_GLOBAL", "LOAD_NAME") and value in names]
+        read += [name for text in names if "~" in text or "@" in text for name in MENTIONED.findall(text)]
+        looks_up = bool(BY_NAME.intersection(read))
+        self.sets_seed |= bool(SEEDING.intersection(names))
+        used = {key: scope[key] for key in read + (names if looks_up else []) if key in scope} | imported(steps)
+        modules = [value for value in used.values() if isinstance(value, ModuleType)]
+        scopes = [scope]
+        for module in modules:
+            if is_users_module(module.__name__) and all(vars(module) is not known for known in scopes):
+                scopes.append(vars(module))
+                members = {f"{module.__name__}.{key}": vars(module)[key] for key in names if key in vars(module)}
+                modules += [value for value in members.values() if isinstance(value, ModuleType)]
+                used |= members
+        self.lookups += scopes if looks_up else []
+        return used
+
     def of_function(self, function: Any, is_users: bool) -> Any:
-        code, scope = function.__code__, function.__globals__
-        steps = list(instructions(code))
-        used = {}
-        for key, cell in zip(code.co_freevars, function.__closure__ or ()):
+        steps = list(instructions(function.__code__))
+        used = self.globals_of(function.__globals__, steps) if is_users else {}
+        for key, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             with contextlib.suppress(ValueError):
                 used[key] = cell.cell_contents
-        if is_users:
-            names = {value: operation for operation, value in steps if isinstance(value, str)}
-            read = [value for operation, value in steps if operation in ("LOAD_GLOBAL", "LOAD_NAME")]
-            self.sets_seed |= bool(SEEDING.intersection(names))
-            if BY_NAME.intersection(read):
-                self.lookups.append(scope)
-                read += names
-            used.update({key: scope[key] for key in read if key in scope and not key.startswith("__")})
-            # Importing must not count towards a fit's time limit, either.
-            for module in (value for operation, value in steps if operation == "IMPORT_NAME"):
-                with contextlib.suppress(Exception):
-                    used[module] = importlib.import_module(module)
-            modules = [value for value in used.values() if isinstance(value, ModuleType)]
-            for module in modules:
-                members = vars(module) if is_users_module(module.__name__) else {}
-                self.lookups += [members] * bool(BY_NAME.intersection(read))
-                for key in (key for key in names if key in members and not key.startswith("__")):
-                    used[f"{module.__name__}.{key}"] = members[key]
-                    modules += [members[key]] * (isinstance(members[key], ModuleType) and members[key] not in modules)
         for key, value in used.items():
             self.add(key, value)
         if function.__defaults__ or function.__kwdefaults__:

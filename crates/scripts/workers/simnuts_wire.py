@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import struct
 import sys
 from collections.abc import Mapping
@@ -123,8 +124,10 @@ def encode(value: Any) -> bytes:
     if isinstance(value, Mapping):
         names = Encoded(texts([*map(str, value)]))
         return vector(LIST, len(value), b"".join(map(encode, value.values())), names=names)
-    if hasattr(value, "_asdict"):
-        return encode(value._asdict())
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return encode({name: getattr(value, name) for name in value._fields})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return encode({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
     if isinstance(value, (list, tuple, range)):
         return encode_objects(list(value), [k for k, item in enumerate(value) if item is None])
     if isinstance(value, np.ndarray):
@@ -139,7 +142,9 @@ def encode(value: Any) -> bytes:
         return encode_frame(columns, len(value), labels_of(value.index))
     if pandas and isinstance(value, pandas.Series):
         names = labels_of(value.index)  # type: ignore[assignment]
-        return encode(value.to_dict()) if names else encode_series(value)
+        if names and value.dtype.kind == "O":
+            return encode(value.to_dict())
+        return encode_series(value, names=names) if names else encode_series(value)
     if pandas and isinstance(value, (pandas.Index, pandas.api.extensions.ExtensionArray)):
         return encode_series(pandas.Series(value))
     if pandas and value is pandas.NA:

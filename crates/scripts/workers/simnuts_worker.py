@@ -19,8 +19,10 @@ from typing import Any
 
 import numpy as np
 from simnuts_answers import as_answer
-from simnuts_reach import Reach
+from simnuts_reach import Reach, is_users_file
 from simnuts_wire import HEADER, NOTHING, Decoder, Encoded, MistakeError, encode, one
+
+RNG_KEY, NUMPY_KEY, RANDOM_KEY, OWN_KEY = (slice(start, start + 16) for start in range(0, 64, 16))
 
 
 def explain(error: BaseException) -> str:
@@ -38,6 +40,11 @@ def read_script(name: str, source: bytes) -> dict[str, Any]:
     path, text = os.path.abspath(name), source.decode()
     module = ModuleType(os.path.splitext(os.path.basename(name))[0])
     module.__file__ = path
+    for other in list(sys.modules.values()):
+        loaded = getattr(other, "__file__", None) or ""
+        own = os.path.join(os.path.dirname(path), f"{getattr(other, '__name__', '')}.py")
+        if loaded and own not in (loaded, path) and is_users_file(loaded) and os.path.exists(own):
+            raise ImportError(f"{own} would be hidden by {loaded}; rename one of them")
     sys.path.insert(0, os.path.dirname(path))
     # Its own helpers may import it, but it must not hide a module that is loaded.
     if module.__name__ in sys.modules:
@@ -52,13 +59,27 @@ def read_script(name: str, source: bytes) -> dict[str, Any]:
 def read_bundle(bundle: bytes) -> dict[str, Any]:
     folders, functions = pickle.loads(bundle)
     sys.path[:0] = folders
-    return pickle.loads(functions)
+    functions, mentioned = pickle.loads(functions)
+    for function, variables in mentioned:
+        function.__globals__.update(variables)
+    return functions
+
+
+def read_arguments(text: str) -> dict[str, Any]:
+    def special(table: dict[str, Any]) -> Any:
+        if ".infinite" in table:
+            return table[".infinite"] * float("inf")
+        return np.array(table[".array"]) if isinstance(table.get(".array"), list) else table.get(".array", table)
+
+    return json.loads(text, object_hook=special)
 
 
 def copied(data: Any) -> Any:
-    """A method may change its data in place, which the next one must not see."""
+    """A method may change its data in place, which neither the next one nor the generator must see."""
     if isinstance(data, np.ndarray) and data.dtype != object:
         return data.copy("K")
+    if type(data).__name__ == "DataFrame" and hasattr(data, "iloc"):
+        return data.copy()
     if type(data) is dict:
         return {key: copied(value) for key, value in data.items()}
     return copy.deepcopy(data)
@@ -66,10 +87,10 @@ def copied(data: Any) -> Any:
 
 def seed(key: bytes, generators: list[Any]) -> None:
     """Seeds the global generators, and any that a function keeps, each from its own part of the key."""
-    np.random.seed(np.frombuffer(key, np.uint32, 4, 16))
-    random.seed(int.from_bytes(key[32:48], "little"))
+    np.random.seed(np.frombuffer(key[NUMPY_KEY], np.uint32))
+    random.seed(int.from_bytes(key[RANDOM_KEY], "little"))
     for place, generator in enumerate(generators):
-        own = np.random.SeedSequence(int.from_bytes(key[48:], "little"), spawn_key=(place,))
+        own = np.random.SeedSequence(int.from_bytes(key[OWN_KEY], "little"), spawn_key=(place,))
         if isinstance(generator, random.Random):
             generator.seed(own.generate_state(4).tobytes())
         elif isinstance(generator, np.random.RandomState):
@@ -97,12 +118,10 @@ class Worker:
             "sets_seed": reach.sets_seed,
             "dialect": "Python {}.{}".format(*sys.version_info),
             "functions": reach.functions,
-            "values": reach.values,
-            "named": named,
-            "libraries": [sys.version, f"numpy {np.__version__}", *reach.libraries],
+            "values": reach.values | named,
         }
 
-    def load(self, files: list[Any], functions: list[Any], labels: list[str], values: bool) -> dict[str, Any]:
+    def load(self, files: list[Any], functions: list[Any], labels: list[str]) -> dict[str, Any]:
         scopes = {}
         for file in files:
             # Anything random at the top of a file is then the same in every worker.
@@ -132,22 +151,22 @@ class Worker:
         self.data = value[0]
         return value[1]
 
-    def call_once(self, step: dict[str, Any], key: bytes, is_last_use: bool) -> bytes:
+    def call_once(self, step: dict[str, Any], key: bytes) -> bytes:
         function, generators = self.functions[int(step["place"])]
         # Reading them again keeps a function from changing a list for the next call.
-        arguments = dict(step["flat"]) if "flat" in step else json.loads(step["arguments"])
+        arguments = dict(step["flat"]) if "flat" in step else read_arguments(step["arguments"])
         if step["data"]:
-            arguments[step["data"]] = self.data if is_last_use else copied(self.data)
+            arguments[step["data"]] = copied(self.data)
         if step["rng"]:
-            arguments["rng"] = np.random.Generator(np.random.PCG64(np.frombuffer(key, np.uint32, 4)))
+            arguments["rng"] = np.random.Generator(np.random.PCG64(np.frombuffer(key[RNG_KEY], np.uint32)))
         seed(key, generators)
         value = function(**arguments)
         return encode(self.generated(value) if step["generates"] else as_answer(value, step["level"]))
 
     def call(self, steps: list[Any], seeds: list[bytes], seconds: float, traceback: bool) -> list[Any]:
         for step in steps:
-            arguments = json.loads(step["arguments"])
-            if not any(isinstance(value, (list, dict)) for value in arguments.values()):
+            arguments = read_arguments(step["arguments"])
+            if not any(isinstance(value, (list, dict, np.ndarray)) for value in arguments.values()):
                 step["flat"] = arguments
         values, times, notes = [], [], []
         cycle, now, has_data = len(steps), perf_counter(), True
@@ -158,7 +177,7 @@ class Worker:
                 break
             if step["generates"] or has_data:
                 try:
-                    value, has_data = self.call_once(step, key, cycle > 1 and k % cycle == cycle - 1), True
+                    value, has_data = self.call_once(step, key), True
                 except MistakeError as error:
                     has_data = not step["generates"]
                     notes.append({"call": k, "kind": "mistake", "text": str(error)})

@@ -35,6 +35,15 @@ own_environment <- function() {
   home
 }
 
+# The worker asks these of a fitted model, and would not find their methods in a file's own environment.
+register_methods <- function(home) {
+  for (generic in c("summary", "coef", "vcov", "df.residual")) {
+    for (name in ls(home)[startsWith(ls(home), paste0(generic, "."))]) {
+      if (is.function(home[[name]])) .S3method(generic, substring(name, nchar(generic) + 2L), home[[name]])
+    }
+  }
+}
+
 load_files <- function(request) {
   if (!l10n_info()[["UTF-8"]]) suppressWarnings(Sys.setlocale("LC_CTYPE", "C.UTF-8"))
   homes <- list()
@@ -44,6 +53,7 @@ load_files <- function(request) {
     set.seed(1L)
     home <- if (length(homes)) own_environment() else globalenv()
     homes[[file$name]] <- if (file$is_bundle) read_bundle(file) else read_script(file, home)
+    if (!identical(home, globalenv())) register_methods(home)
   }
   loaded$compiler_level <- compiler::enableJIT(0L)
   loaded$names <- vapply(request$functions, `[[`, "", "name")
@@ -84,9 +94,18 @@ as_call <- function(step) {
 }
 
 # A method can change these kinds of data in place, so each gets a copy.
-if_mutable <- function(data) if (is.environment(data) || inherits(data, "data.table")) data
+is_mutable <- function(data) {
+  if (!is.list(data)) return(is.environment(data))
+  if (inherits(data, "data.frame")) return(inherits(data, "data.table"))
+  !is.object(data) && any(vapply(data, is_mutable, NA))
+}
 
-copy <- function(data) if (is.environment(data)) unserialize(serialize(data, NULL)) else data.table::copy(data)
+copy <- function(data) {
+  if (is.environment(data)) return(unserialize(serialize(data, NULL)))
+  if (inherits(data, "data.table")) return(data.table::copy(data))
+  if (is_mutable(data)) data[] <- lapply(data, copy)
+  data
+}
 
 put <- function(data) {
   frame$data <- data
@@ -125,7 +144,7 @@ make_calls <- function(batch) {
       data <- if (is.list(value)) value[["data"]]
       if (is.null(data) && !all(c("data", "truth") %in% names(value))) mistake("it returned ", description(value))
       frame$data <- data
-      loaded$original <- if (is.object(data) || is.environment(data)) if_mutable(data)
+      loaded$original <- if (!is.atomic(data) && is_mutable(data)) data
       value <- value[["truth"]]
       if (is.object(value)) value <- as.list(value)
     } else {

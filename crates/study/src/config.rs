@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use simnuts_analysis::options::{INFINITE, normalized};
 pub use simnuts_analysis::options::{Settings, interpret};
 pub use simnuts_scripts::Sources;
 use simnuts_store::{InputError, bad_input, did_you_mean, read_text, require};
@@ -67,7 +68,7 @@ fn usual_level() -> f64 {
 
 /// Reads a TOML file as plain values.
 pub fn read_toml(path: &Path) -> Result<Settings> {
-    parse_toml(&read_text(path)?).with_context(|| path.display().to_string())
+    parse_toml(&read_text(path)?).map(|values| normalized(&values)).with_context(|| path.display().to_string())
 }
 
 fn parse_toml(text: &str) -> Result<Settings> {
@@ -76,11 +77,10 @@ fn parse_toml(text: &str) -> Result<Settings> {
     table.into_iter().map(|(key, value)| Ok((key.clone(), plain(value, &key)?))).collect()
 }
 
-/// A whole number becomes an integer however it is spelt, so that `1e3` can be a sample size.
 fn plain(value: toml::Value, key: &str) -> Result<Value> {
     Ok(match value {
-        toml::Value::Float(number) if !number.is_finite() => bad_input!("`{key}` must be finite, not {number}"),
-        toml::Value::Float(number) if number.fract() == 0.0 && number.abs() < 1e15 => (number as i64).into(),
+        toml::Value::Float(number) if number.is_nan() => bad_input!("`{key}` must be finite, not {number}"),
+        toml::Value::Float(number) if number.is_infinite() => serde_json::json!({ INFINITE: number.signum() as i64 }),
         toml::Value::Array(values) => values.into_iter().map(|value| plain(value, key)).collect::<Result<_>>()?,
         toml::Value::Table(table) => Value::Object(
             table.into_iter().map(|(key, value)| Ok((key.clone(), plain(value, &key)?))).collect::<Result<_>>()?,
@@ -116,6 +116,12 @@ impl Config {
                 *method = serde_json::json!({ "name": method });
             }
         }
+        if let Some((key, _)) = values.iter().find(|own| own.1.get(INFINITE).is_some()) {
+            bad_input!("`{key}` must be finite");
+        }
+        // Settings and options stay as they were written, since Python tells 2 from 2.0.
+        let numbers = values.clone().into_iter().filter(|own| own.1.is_number()).collect();
+        values.extend(normalized(&numbers));
         interpret(values)
     }
 
@@ -232,7 +238,7 @@ mod tests {
         assert_eq!(scenarios.iter().map(|s| format!("{}{}", s["a"], s["b"])).join(" "), r#"1"x" 1"y" 2"x" 2"y""#);
         let config = Config::parse(BASE, &["a=1e3", "seed=7", "m.prior=paper"].map(String::from)).unwrap();
         assert_eq!((config.scenarios().len(), config.seed), (2, 7));
-        assert_eq!((&config.scenarios()[1]["a"], &config.methods[0]["prior"]), (&1000.into(), &"paper".into()));
+        assert_eq!((&config.scenarios()[1]["a"], &config.methods[0]["prior"]), (&1000.0.into(), &"paper".into()));
     }
 
     #[test]

@@ -7,7 +7,10 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use simnuts_analysis::{FORMAT, options::describe};
+use simnuts_analysis::{
+    FORMAT,
+    options::{describe, normalized},
+};
 use simnuts_scripts::Code;
 use simnuts_store::{Frame, bad_input, require};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -105,7 +108,7 @@ fn refuse(what: &str, old: &Value, new: &Value) -> Result<()> {
 }
 
 fn refuse_advising(what: &str, old: &Value, new: &Value, advice: &str) -> Result<()> {
-    if old != new {
+    if !is_same(Some(old), Some(new)) {
         let [old, new] = [old, new].map(|value| if value.is_null() { "the default".into() } else { describe(value) });
         bad_input!(
             "the folder holds a different study: {what} is {old} there and {new} here; nothing was changed, so {advice}"
@@ -114,8 +117,15 @@ fn refuse_advising(what: &str, old: &Value, new: &Value, advice: &str) -> Result
     Ok(())
 }
 
+/// `2` is the same as `2.0`.
+fn is_same(old: Option<&Value>, new: Option<&Value>) -> bool {
+    let plain =
+        |value: Option<&Value>| normalized(&value.map(|own| (String::new(), own.clone())).into_iter().collect());
+    old == new || plain(old) == plain(new)
+}
+
 fn differing<'a>(old: &'a Settings, new: &'a Settings) -> impl Iterator<Item = &'a String> {
-    old.keys().chain(new.keys()).unique().filter(|key| old.get(*key) != new.get(*key))
+    old.keys().chain(new.keys()).unique().filter(|key| !is_same(old.get(*key), new.get(*key)))
 }
 
 /// A key that only one has is one that the program has gained or lost.

@@ -56,7 +56,7 @@ fn function_options(function: &Function, given: Settings) -> Result<Resolved> {
         let hint = did_you_mean(unknown, function.arguments().filter(|&name| name != "data"));
         bad_input!("`{}` takes no option `{unknown}`; {hint}", function.name());
     }
-    Ok(Resolved::new(given, &Settings::new()))
+    Ok(Resolved::as_given(given))
 }
 
 impl Listed {
@@ -109,7 +109,8 @@ impl Listed {
                     !settings.contains_key("level") || function.arguments().all(|name| name != "level"),
                     "its `level` could be the setting or the level of its intervals; rename the setting"
                 );
-                let offered = settings.clone().into_iter().chain(options).collect();
+                let written = self.options.clone().into_iter().filter(|own| own.0 != RENAME);
+                let offered = settings.clone().into_iter().chain(written).collect();
                 Runner::Function(simnuts_scripts::Method::new(function, &offered, level, matcher)?)
             }
             None => Runner::Model(OnTables { model: registry.model(method, &options)?.0, matcher }),

@@ -83,6 +83,11 @@ impl Study {
         self.scripts.get(&self.config.generator)
     }
 
+    /// Whether a method's fits depend on a function.
+    pub(crate) fn uses_functions(&self, method: usize) -> bool {
+        self.generator().is_some() || self.methods[method].function.is_some()
+    }
+
     /// A misspelt setting would leave a function with its default.
     fn check_settings(&self) -> Result<()> {
         let Some(generator) = self.generator() else { return Ok(()) };
@@ -114,7 +119,7 @@ impl Study {
         let Config { generator, seed, level, .. } = &self.config;
         let function = self.generator().map(|function| Generator::new(function, given, *level)).transpose()?;
         let prepared = match &function {
-            Some(function) => Prepared::new(Arc::new(function.clone()), Resolved::new(given.clone(), &Settings::new())),
+            Some(function) => Prepared::new(Arc::new(function.clone()), Resolved::as_given(given.clone())),
             None => self.registry.prepare(generator, given)?,
         };
         let join = |own: &Listed| {

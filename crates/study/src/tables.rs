@@ -8,7 +8,7 @@ use serde_json::Value;
 use simnuts_analysis::{
     Row,
     estimates::{FIXED_COLUMNS, Layout, NUMBER_COLUMNS, SUMMARY_COLUMNS},
-    options::describe,
+    options::{describe, number},
 };
 use simnuts_store::{Column, Frame, Labels};
 
@@ -24,8 +24,8 @@ pub(crate) fn scenarios(axes: &[String], settings: &[&Settings]) -> Frame {
         let all = |holds: &dyn Fn(&Value) -> bool| values.iter().all(|value| value.is_null() || holds(value));
         let column = if all(&|value| small_integer(value).is_some()) {
             Column::Int(values.iter().map(|value| small_integer(value)).collect())
-        } else if all(&Value::is_number) {
-            Column::floats(values.iter().map(|value| value.as_f64().unwrap_or(f64::NAN)))
+        } else if all(&|value| number(value).is_some()) {
+            Column::floats(values.iter().map(|value| number(value).unwrap_or(f64::NAN)))
         } else {
             Column::texts(values.iter().map(|value| describe(value)))
         };

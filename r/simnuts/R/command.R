@@ -65,11 +65,14 @@ run <- function(arguments, quiet, aliases) {
   # Closing the pipe, as on an interrupt, makes the program save and stop.
   output <- pipe(paste(paste(shQuote(words), collapse = " "), "< /dev/null 2>&1; echo status $?"), "r")
   progress <- new_progress()
+  # A warning about a function must not wait for the end of the study.
+  before <- options(warn = if (getOption("warn") == 0L) 1L else getOption("warn"))
   on.exit({
+    options(before)
     close(output)
     progress$close()
   })
-  heard <- list(table = NULL, warning = NULL, error = NULL, status = NULL)
+  heard <- list(table = NULL, error = NULL, status = NULL)
   while (length(line <- readLines(output, 1L, encoding = "UTF-8"))) {
     for (path in names(aliases)) line <- gsub(path, aliases[[path]], line, fixed = TRUE)
     kind <- sub(" .*", "", line)
@@ -81,13 +84,14 @@ run <- function(arguments, quiet, aliases) {
     } else if (kind == "note") {
       progress$close()
       message(text)
+    } else if (kind == "warning") {
+      warning(warningCondition(text, class = "simnuts_warning"))
     } else if (kind %in% names(heard)) {
       heard[[kind]] <- c(heard[[kind]], text)
     } else {
       heard$error <- c(heard$error, sub("^error: ", "", line))
     }
   }
-  for (text in heard$warning) warning(warningCondition(text, class = "simnuts_warning"))
   status <- as.integer(c(heard$status, 1L)[[1L]])
   if (!status %in% c(0L, not_converged)) {
     cause <- if (length(heard$error)) heard$error else paste("simnuts ended with the status", status)

@@ -3,10 +3,12 @@
 # A column as Parquet can hold it, or NULL.
 plain_column <- function(column) {
   if (inherits(column, "POSIXlt")) column <- as.POSIXct(column)
-  if (inherits(column, "difftime")) return(as.numeric(column, units = "secs"))
+  if (inherits(column, "difftime")) return(as.numeric(column))
   if (inherits(column, "integer64")) return(as.double(column))
   if (inherits(column, c("Date", "POSIXct"))) return(column)
-  if (is.factor(column)) return(factor(column, exclude = NA, levels = levels(column)))
+  # As in R's own models, text is a factor and a level may be NA.
+  if (is.character(column)) column <- factor(column)
+  if (is.factor(column)) return(structure(column, levels = ifelse(is.na(levels(column)), "NA", levels(column))))
   if (is.atomic(column) && !is.complex(column) && !is.raw(column) && NCOL(column) == 1L) as.vector(unclass(column))
 }
 

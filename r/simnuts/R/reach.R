@@ -6,6 +6,9 @@ by_name <- c(
   "reformulate", "apply", "lapply", "sapply", "vapply", "mapply", "tapply", "outer", "Map", "Reduce", "aggregate"
 )
 
+class_setters <- c("structure", "class<-", "oldClass<-", "attr<-")
+longest_name <- 1000L
+
 is_users <- function(home) {
   !identical(home, emptyenv()) && !identical(home, baseenv()) && !isNamespace(home) &&
     !startsWith(paste0(attr(home, "name"), ""), "package:")
@@ -19,7 +22,7 @@ contents <- function(home) {
   structure(lapply(names, value_in, home), names = names)
 }
 
-# The names that `code` calls, those that it reads before it has set them, its strings, and the packages that it names.
+# The names that `code` calls, reads before it has set them, or mentions in a formula; its strings; and its packages.
 scan_code <- function(code) {
   found <- new.env()
   add <- function(kind, name) found[[kind]] <- c(found[[kind]], name)
@@ -30,7 +33,13 @@ scan_code <- function(code) {
   # Returns the names that are certain to have been set.
   walk <- function(code, set) {
     if (missing(code)) return(set)
-    if (is.character(code)) add("strings", code)
+    if (is.character(code)) {
+      add("strings", code)
+      for (text in code[grepl("[~(]", code) & nchar(code, "bytes") < longest_name]) {
+        terms <- tryCatch(str2lang(text), error = function(error) NULL)
+        if (is.call(terms)) add("mentioned", all.names(terms))
+      }
+    }
     if (is.name(code) && !as.character(code) %in% set) add("read", as.character(code))
     if (!is.call(code)) return(set)
     parts <- as.list(code)
@@ -40,6 +49,9 @@ scan_code <- function(code) {
     if (!paste(head, "()") %in% set) add("called", head)
     if (head %in% c("::", ":::", "library", "require") && length(parts)) {
       add("packages", as.character(parts[[1L]]))
+    } else if (head == "~") {
+      add("mentioned", setdiff(all.vars(code), set))
+      each(parts, c(set, all.vars(code)))
     } else if (head %in% c("$", "@")) {
       set <- walk(parts[[1L]], set)
     } else if (head == "function") {
@@ -61,7 +73,7 @@ scan_code <- function(code) {
     set
   }
   walk(code, character())
-  lapply(as.list(found), function(names) unique(names[!is.na(names) & nzchar(names) & nchar(names, "bytes") < 1000L]))
+  lapply(as.list(found), function(own) unique(own[!is.na(own) & nzchar(own) & nchar(own, "bytes") < longest_name]))
 }
 
 # The environment in which R would find `name`, starting from `home`.
@@ -74,7 +86,7 @@ find_home <- function(name, home, mode) {
 }
 
 # Returns `objects`, the `roots` with all that they use; `globals`, those of them that a closure is not saved with;
-# `named`, what else they use if they look up any of the `labels`; the `packages` that they use; and all
+# `named`, what else they may find by the `labels` or a formula; the `packages` that they use; and all
 # that is `called`.
 reach <- function(roots, labels = character()) {
   found <- list2env(list(objects = roots, packages = character(), classes = character(), generics = character()))
@@ -99,16 +111,26 @@ reach <- function(roots, labels = character()) {
     looks_up <- any(uses$called %in% by_name)
     found$packages <- union(found$packages, uses$packages)
     found$called <- union(found$called, uses$called)
-    found$classes <- union(found$classes, uses$strings)
+    if (any(uses$called %in% class_setters)) found$classes <- union(found$classes, uses$strings)
     if ("UseMethod" %in% uses$called) found$generics <- union(found$generics, uses$strings)
     if (looks_up) found$lookups <- c(found$lookups, home)
+    if (length(uses$mentioned)) found$mentions <- c(found$mentions, list(list(names = uses$mentioned, home = home)))
+    if (any(uses$called %in% c("source", "sys.source"))) {
+      for (file in Filter(file.exists, uses$strings[grepl("[.][Rr]$", uses$strings)])) {
+        found$objects[[file]] <- as.call(c(quote(list), as.list(parse(file, keep.source = FALSE))))
+      }
+    }
     for (name in uses$read) follow(name, home, "any")
     for (name in c(uses$called, if (looks_up) uses$strings)) follow(name, home, "function")
     if (any(uses$called %in% c("get", "get0", "mget"))) for (name in uses$strings) follow(name, home, "any")
   }
   visit <- function(value, from) {
     found$classes <- union(found$classes, oldClass(value))
-    if (is.function(value)) {
+    if (inherits(value, "standardGeneric")) {
+      methods <- contents(environment(value)$.MTable)
+      found$objects <- c(found$objects, structure(methods, names = paste(value@generic, names(methods))))
+      visit(methods, from)
+    } else if (is.function(value)) {
       if (!is.primitive(value)) visit_code(call("function", formals(value), body(value)), environment(value))
     } else if (is.language(value)) {
       visit_code(if (is.expression(value)) as.call(c(quote(`{`), as.list(value))) else value, from)
@@ -138,6 +160,12 @@ reach <- function(roots, labels = character()) {
   }
   count <- length(found$objects)
   for (home in unique(found$lookups)) for (label in labels[nzchar(labels)]) follow(label, home, "function")
+  for (name in scan_code(labels)$mentioned) follow(name, globalenv(), "function")
+  for (own in found$mentions) for (name in own$names) follow(name, own$home, "function")
+  # A variable in a formula is nearly always a column, whatever else has its name.
+  hashed <- length(found$objects)
+  for (own in found$mentions) for (name in own$names) follow(name, own$home, "any")
+  found$objects <- found$objects[seq_len(hashed)]
   objects <- found$objects
   # A root is listed again if it calls itself.
   names(objects) <- make.unique(names(objects), sep = " ")

@@ -56,6 +56,8 @@ print.simnuts_fit <- function(x, ...) {
   invisible(x)
 }
 
+coef.simnuts_fit <- function(object, ...) structure(object$estimates$estimate, names = object$estimates$parameter)
+
 as_draws_df.simnuts_fit <- function(x, ...) { # nolint: object_name_linter.
   if (is.null(x$draws)) fail("none of the fit's methods makes draws")
   posterior::as_draws_df(x$draws[!endsWith(names(x$draws), "__")], ...)

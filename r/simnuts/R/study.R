@@ -12,13 +12,16 @@ toml <- function(value) {
   if (inherits(value, "formula")) value <- as_line(value)
   if (is.factor(value)) value <- as.character(value)
   is_plain <- is.list(value) || is.numeric(value) || is.character(value) || is.logical(value)
-  if (!is_plain || !is.null(dim(value)) || is.atomic(value) && anyNA(value)) {
+  if (!is_plain || is.data.frame(value) || length(dim(value)) > 2L || is.atomic(value) && anyNA(value)) {
     what <- if (is_plain && is.null(dim(value))) "NA" else paste("a", class(value)[[1L]])
     fail(
       "a setting or an option cannot be ", what,
       "; use numbers, text and lists, and let the function take anything else from a global variable"
     )
   }
+  # The function gets a matrix, or a vector with names, back as one.
+  if (is.matrix(value)) return(toml(list(.array = unname(lapply(split(value, row(value)), as.list)))))
+  if (is.atomic(value) && !is.null(names(value))) return(toml(list(.array = as.list(value))))
   if (is.atomic(value) && length(value) == 1L) {
     if (is.character(value)) quoted(value) else tolower(if (is.logical(value)) value else sprintf("%.17g", value))
   } else if (is.null(names(value))) {
@@ -73,7 +76,7 @@ write_config <- function(config, generate, methods, folder) {
   config$methods <- unname(Map(entry, as.list(methods), names))
   writeLines(paste(names(config), "=", vapply(config, toml, "")), file.path(folder, "study.toml"), useBytes = TRUE)
   if (length(functions)) {
-    labels <- as.character(rapply(config, as.character, c("character", "factor"), how = "unlist"))
+    labels <- rapply(config, function(own) if (is.language(own)) as_line(own) else as.character(own))
     save_functions(functions, unique(labels), file.path(folder, bundle))
   }
   source <- if (length(functions)) c("--source", bundle, file.path(folder, bundle))

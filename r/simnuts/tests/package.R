@@ -40,7 +40,18 @@ stopifnot(identical(more$estimate[more$replicate <= 20], first$estimates$estimat
 stopifnot(identical(read_results(out)$estimates, more))
 noise <- function(n) rnorm(n, sd = 2)
 stopifnot(grepl("`generator` has changed, through `noise`", message_of(study(replicates = 30))))
-stopifnot(grepl("cannot be a matrix", message_of(run_study(generate, methods, list(n = diag(2))))))
+stopifnot(grepl("cannot be a data.frame", message_of(run_study(generate, methods, list(n = cars)))))
+
+# Settings keep their types, and a formula takes along what it names.
+square <- function(x) x^2
+typed <- function(m, v, df) {
+  stopifnot(identical(m, matrix(1:6 / 2, 2)), identical(v, c(a = 1, b = 2)))
+  list(data = data.frame(x = 1:9, y = rt(9, df)), truth = c("square(x)" = 0))
+}
+by_formula <- list(method = function(data, model) lm(as.formula(model), data), model = y ~ square(x))
+settings <- list(m = matrix(1:6 / 2, 2), v = c(a = 1, b = 2))
+rows <- run_study(typed, list(a = by_formula), settings, list(df = c(3, Inf)), 1, threads = 1, quiet = TRUE)$estimates
+stopifnot(identical(rows$df, c(3, Inf)), rows$status == "ok")
 
 # A factor's first level is the reference.
 options(contrasts = c("contr.treatment", "contr.poly"))

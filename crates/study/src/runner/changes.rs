@@ -12,14 +12,11 @@ use simnuts_analysis::{Row, contained};
 use simnuts_store::{Column, bad_input};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{
-    executor::{Executor, Request},
-    spread,
-    workers::thread_pool,
-};
+use super::{executor::Executor, spread, workers::thread_pool};
 use crate::{Build, Folder, Outcome, Status, Study, manifest::Manifest};
 
 /// Each method is checked on at least this many fits, and on more while they once took under [`CHECKING_SECONDS`].
+/// Functions have been compared by their hashes already, and are checked at every run, so they get no more than the least.
 const LEAST_CHECKED: usize = 3;
 const MOST_CHECKED: usize = 200;
 const CHECKING_SECONDS: f64 = 1.0;
@@ -88,11 +85,9 @@ pub(crate) fn agrees(old: &Outcome, new: &Outcome, draws_repeat: bool) -> bool {
         && (old.status != Status::Ok || new.status != Status::Ok || rows().all(is_near))
 }
 
-/// The program and, if it runs functions, the program with their files and libraries.
-fn identity(study: &Study, build: &Build) -> Vec<String> {
-    let with_functions =
-        |program| (!study.scripts.is_empty()).then(|| format!("{program}+{:x}", study.scripts.fingerprint()));
-    build.program.iter().cloned().chain(build.program.as_ref().and_then(with_functions)).collect()
+/// Whether a function's fit is what it was. It may fail for want of memory, or time itself, and neither shows a change.
+fn is_repeated(old: &Outcome, new: &Outcome, draws_repeat: bool) -> bool {
+    old.status != new.status || agrees(&Outcome { extras: Vec::new(), ..old.clone() }, new, draws_repeat)
 }
 
 /// A stored fit to compute again.
@@ -121,19 +116,19 @@ impl Folder {
     }
 
     /// Whether the running code is known to give a method's stored fits.
-    pub(super) fn knows(&self, manifest: &Manifest, name: &str, study: &Study, build: &Build) -> bool {
-        let (own, authors) = (identity(study, build), self.authors(manifest, name).flatten().dedup());
-        manifest.programs.get(name).is_some_and(|known| authors.chain(&own).all(|own| known.contains(own)))
+    pub(super) fn knows(&self, manifest: &Manifest, name: &str, build: &Build) -> bool {
+        let authors = self.authors(manifest, name).flatten().dedup();
+        manifest.programs.get(name).is_some_and(|known| authors.chain(&build.program).all(|own| known.contains(own)))
     }
 
     /// Records that `build` has passed the check. With no fits to check on, it vouches for no other program.
-    pub(super) fn vouch(&mut self, name: &str, study: &Study, build: &Build) {
+    pub(super) fn vouch(&mut self, name: &str, build: &Build) {
         let authors: BTreeSet<_> = self.authors(&self.manifest, name).map(Option::<&String>::cloned).collect();
         let known = self.manifest.programs.entry(name.into()).or_default();
         if authors.is_empty() {
             known.clear();
         }
-        known.extend(authors.into_iter().flatten().chain(identity(study, build)));
+        known.extend(authors.into_iter().chain([build.program.clone()]).flatten());
     }
 
     /// Stored fits of one method by other programs, spread evenly over scenarios and replicates.
@@ -145,6 +140,8 @@ impl Folder {
         study: &Study,
         build: &Build,
     ) -> Result<Vec<Sample>> {
+        let uses_functions = study.uses_functions(method);
+        let (least, most) = if uses_functions { (1, LEAST_CHECKED) } else { (LEAST_CHECKED, MOST_CHECKED) };
         let mut runs: Vec<(usize, u64, Range<u32>, Option<&Build>)> = Vec::new();
         for (scenario, plan) in places
             .iter()
@@ -154,7 +151,7 @@ impl Folder {
             let by_others = self
                 .index
                 .origins(plan.series)
-                .filter(|origin| origin.1.is_none_or(|own| own.program != build.program || !study.scripts.is_empty()));
+                .filter(|origin| origin.1.is_none_or(|own| own.program != build.program || uses_functions));
             runs.extend(
                 by_others
                     .sorted_by_key(|origin| origin.0.start)
@@ -164,10 +161,10 @@ impl Folder {
         let ends =
             runs.iter().scan(0, |total, run| Some(*total + run.2.len()).inspect(|&end| *total = end)).collect_vec();
         let total = ends.last().copied().unwrap_or(0);
-        let targets = (0..total.min(MOST_CHECKED)).map(|turn| spread(turn, total as u64) as usize);
+        let targets = (0..total.min(most)).map(|turn| spread(turn, total as u64) as usize);
         let (mut samples, mut seconds) = (Vec::new(), 0.0);
         for target in targets.unique() {
-            if samples.len() >= LEAST_CHECKED && seconds > CHECKING_SECONDS {
+            if samples.len() >= least && seconds > CHECKING_SECONDS {
                 break;
             }
             let run = ends.partition_point(|&end| end <= target);
@@ -199,7 +196,8 @@ impl Folder {
         if unchecked.is_empty() {
             return Ok(Vec::new());
         }
-        let pool = thread_pool(threads)?;
+        // A few fits are not worth starting more workers for.
+        let pool = thread_pool(if study.scripts.is_empty() { threads } else { 1 })?;
         let hashed = places.iter().positions(|&place| manifest.scenarios[place].data.is_some());
         let fresh = (0..HASHED_SCENARIOS).map(|k| k * (places.len() - 1) / (HASHED_SCENARIOS - 1));
         let scenarios = hashed
@@ -232,6 +230,7 @@ impl Folder {
             unchecked.iter().any(|own| plans.get(own.1).is_some_and(|plan| self.index.done(plan.series).count() > 0))
         };
         if let Some(place) = (0..manifest.scenarios.len()).find(|place| !listed.contains(place) && has_fits(*place))
+            && study.generator().is_none()
             && let Ok(other) = study.with_scenario(manifest.scenarios[place].settings.clone())
         {
             self.check_fits(&other, manifest, &[place], &unchecked, &pool, build)?;
@@ -256,25 +255,17 @@ impl Folder {
             .try_collect()?;
         let judge = |executor: &mut Executor, sample: &Sample| {
             let Sample { scenario, replicate, method, ref stored, draws_repeat, .. } = *sample;
-            let mut again = || {
-                let (request, mut new) =
-                    (Request { scenario, replicates: replicate..replicate + 1, methods: vec![method] }, None);
-                let keep = &mut |_, _, outcome| {
-                    new = Some(outcome);
-                    Ok(())
-                };
-                executor.run(request, keep).map(|()| new.expect("it made one fit"))
-            };
-            let new = again()?;
+            let new = executor.run_one(scenario, replicate, method)?;
             let flips = new.timeout().is_none() && (stored.status >= Status::Failed) != (new.status >= Status::Failed);
-            if study.generator().is_none() && study.methods[method].function.is_none() {
-                return anyhow::Ok(Verdict { agrees: agrees(stored, &new, draws_repeat), flips });
-            }
-            // A function may fail for want of memory, time itself, or ignore its seed. None of those shows a change.
-            let is_same = |old: &Outcome, new: &Outcome| {
-                old.status != new.status || agrees(&Outcome { extras: Vec::new(), ..old.clone() }, new, draws_repeat)
+            let agrees = match study.uses_functions(method) {
+                false => agrees(stored, &new, draws_repeat),
+                // One that does not even repeat itself cannot be judged.
+                true => {
+                    is_repeated(stored, &new, draws_repeat)
+                        || !is_repeated(&new, &executor.run_one(scenario, replicate, method)?, draws_repeat)
+                }
             };
-            Ok(Verdict { agrees: is_same(stored, &new) || !is_same(&new, &again()?), flips })
+            anyhow::Ok(Verdict { agrees, flips })
         };
         let verdicts: Vec<Verdict> =
             pool.install(|| samples.par_iter().map_init(|| Executor::new(study, None), judge).collect::<Result<_>>())?;

@@ -9,10 +9,7 @@ use std::{
     ops::Range,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::{
-            net::UnixStream,
-            process::{CommandExt, ExitStatusExt},
-        },
+        unix::{net::UnixStream, process::CommandExt},
     },
     process::{Child, Command},
     sync::{atomic::AtomicBool, mpsc::channel},
@@ -23,14 +20,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use simnuts_analysis::{Problem, running_program};
+use simnuts_scripts::was_stopped_from_outside;
 
 use super::workers::thread_pool;
 use crate::{Config, Outcome, Registry, Status, Study, config::Sources};
 
 /// The argument with which a program is started as a worker. It must then call [`serve`].
 pub const WORKER_ARGUMENT: &str = "--simnuts-worker";
-/// SIGINT, SIGKILL and SIGTERM come from outside, and say nothing about a method.
-const OUTSIDE_SIGNALS: [i32; 3] = [2, 9, 15];
 /// In one batch for a function's worker. Each has a seed of up to 2.5 kB, and together they should stay in the cache.
 const MOST_CALLS: usize = 200;
 
@@ -138,10 +134,7 @@ impl Worker {
             (Err(error), _) => {
                 ensure!(matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset), error);
                 let ending = self.process.wait()?;
-                ensure!(
-                    ending.signal().is_none_or(|signal| !OUTSIDE_SIGNALS.contains(&signal)),
-                    "a worker process was stopped ({ending})"
-                );
+                ensure!(!was_stopped_from_outside(ending), "a worker process was stopped ({ending})");
                 (
                     Outcome::blank(truth).ended(Status::Failed, Problem::new("the method ended its process", ending)),
                     false,
@@ -199,6 +192,18 @@ impl<'a> Executor<'a> {
             }
         }
         Ok(())
+    }
+
+    pub fn run_one(&mut self, scenario: usize, replicate: u32, method: usize) -> Result<Outcome> {
+        let mut made = None;
+        self.run(
+            Request { scenario, replicates: replicate..replicate + 1, methods: vec![method] },
+            &mut |_, _, outcome| {
+                made = Some(outcome);
+                Ok(())
+            },
+        )?;
+        made.context("the fit was not made")
     }
 
     fn run_in_worker(&mut self, Request { scenario, mut replicates, methods }: Request, emit: Emit) -> Result<()> {

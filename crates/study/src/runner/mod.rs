@@ -75,7 +75,7 @@ pub struct Job {
 pub trait Monitor {
     /// Before the run, this many fits have been recovered from `estimates.parquet`.
     fn recovered(&self, _fits: u64) {}
-    /// Trying the functions has raised a doubt.
+    /// Something in the functions looks wrong.
     fn warn(&self, _doubt: &str) {}
     /// All is checked, and computing begins.
     fn begin(&self) {}
@@ -183,7 +183,7 @@ impl Job {
 }
 
 impl Folder {
-    /// Refuses a job that does not fit the folder, or whose code does not give the folder's fits. Returns doubts about its
+    /// Refuses a job that does not fit the folder, or whose code does not give the folder's fits. Returns warnings about its
     /// functions. Nothing is written.
     pub fn check(&self, study: &Study, job: &Job, threads: usize) -> Result<Vec<String>> {
         self.checked(study, job, threads, &Build::current()).map(|checked| checked.doubts)
@@ -194,10 +194,13 @@ impl Folder {
         let owed = job.discard(study, &mut manifest, &self.index)?;
         job.assign(study, &mut manifest, &owed)?;
         let (places, mut methods) = (manifest.extend(study)?, job.select_methods(study)?);
-        methods.retain(|&method| !self.knows(&manifest, &study.methods[method].entry.name, study, build));
-        let hashes = self.check_code(study, &manifest, &places, &methods, threads, build)?;
+        let name = |method: usize| &study.methods[method].entry.name;
+        let is_new = |method: usize| !self.knows(&manifest, name(method), build);
+        // What a function reads or loads can change while the program does not.
+        let unchecked = methods.iter().copied().filter(|&own| is_new(own) || study.uses_functions(own)).collect_vec();
+        let hashes = self.check_code(study, &manifest, &places, &unchecked, threads, build)?;
         let with_fits = manifest.methods_with_fits(&self.index);
-        methods.retain(|&method| !with_fits.contains(&study.methods[method].entry.name));
+        methods.retain(|&method| is_new(method) && !with_fits.contains(name(method)));
         let mut doubts = Vec::new();
         if with_fits.is_empty() && !methods.is_empty() {
             doubts.extend(study.rehearse_generator()?);
@@ -206,7 +209,7 @@ impl Folder {
         Ok(Checked { hashes, doubts })
     }
 
-    /// Records a job without computing anything, and discards what it redoes. Returns doubts about its functions.
+    /// Records a job without computing anything, and discards what it redoes. Returns warnings about its functions.
     pub fn register(&mut self, study: &Study, job: &Job, threads: usize) -> Result<Vec<String>> {
         self.recover()?;
         self.enter(study, job, threads, &Build::current()).map(|entered| entered.1)
@@ -233,7 +236,7 @@ impl Folder {
                 .filter(|_| are_in_place)
                 .for_each(|(place, hash)| manifest.scenarios[place].data = Some(hash));
             for method in job.select_methods(study)? {
-                folder.vouch(&study.methods[method].entry.name, study, build);
+                folder.vouch(&study.methods[method].entry.name, build);
             }
             let assignments = job.assign(study, &mut folder.manifest, &owed)?;
             folder.keep_files(study).map(|()| (assignments, doubts))

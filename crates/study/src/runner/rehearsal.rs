@@ -11,66 +11,86 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::spread;
 use crate::{Replicate, Study, methods::Runner};
 
-/// A data set may be unusable by chance, so a method gets this many, while there is time.
-const MOST_TRIES: usize = 20;
+/// A data set may be unusable by chance, so a method gets the least number, and more while it has not had its time.
+const TRIES: std::ops::Range<usize> = 3..20;
 const TRYING_TIME: Duration = Duration::from_secs(2);
 /// So many data sets in a row are not the same by chance.
 const ALIKE_DATA_SETS: u32 = 10;
 
-/// Doubts about a method's answer for one data set. An [`InputError`] is a mistake that another one would not mend.
+/// Warnings about a method's answer for one data set. An [`InputError`] is a mistake that another one would not mend.
 fn try_method(study: &Study, scenario: usize, replicate: &Replicate, method: usize) -> Result<Vec<String>> {
     let (listed, scenario) = (&study.methods[method], &study.scenarios[scenario]);
-    let (names, doubt) = match &scenario.runners[method] {
+    let (names, warnings) = match &scenario.runners[method] {
         Runner::Own(_) => return Ok(Vec::new()),
-        Runner::Model(model) => (contained(|| model.names(replicate.table()?))?, None),
+        Runner::Model(model) => (contained(|| model.names(replicate.table()?))?, Vec::new()),
         Runner::Function(function) => {
-            let seen =
-                replicate.as_input(|input| function.rehearse(input, &replicate.context(method), listed.timeout))?;
-            let doubt = (!seen.has_intervals && !seen.extras.is_empty()).then(|| {
-                let columns = seen.extras.join("`, `");
-                format!("gives no interval, and `{columns}` is kept as an extra number; is `std_error` or `conf_low` misspelt?")
-            });
-            (seen.names, doubt)
+            replicate.as_input(|input| function.rehearse(input, &replicate.context(method), listed.timeout))?
         }
     };
-    Ok(listed.matcher(&scenario.prepared).review(&names)?.into_iter().chain(doubt).collect())
+    Ok(listed.matcher(&scenario.prepared).review(&names)?.into_iter().chain(warnings).collect())
+}
+
+/// A method that has not worked yet.
+struct Unproven {
+    method: usize,
+    time: Duration,
+    /// Its first mistake, or else its first error.
+    error: Option<anyhow::Error>,
+}
+
+impl Unproven {
+    fn has_made_a_mistake(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.is::<InputError>())
+    }
+
+    /// Only a mistake can stop the study, so only that is worth waiting to be sure of.
+    fn gets_a_try(&self, turn: usize) -> bool {
+        self.time < TRYING_TIME || self.has_made_a_mistake() && turn < TRIES.start
+    }
 }
 
 impl Study {
     /// Refuses a method that shows a mistake and never works. Returns warnings.
     pub(super) fn rehearse_methods(&self, methods: &[usize]) -> Result<Vec<String>> {
         let takes_tables = |&&method: &&usize| !matches!(self.scenarios[0].runners[method], Runner::Own(_));
-        let mut open = methods.iter().filter(takes_tables).map(|&method| (method, None::<anyhow::Error>)).collect_vec();
-        let (began, mut warnings) = (Instant::now(), Vec::new());
-        let name = |method: usize| &self.methods[method].entry.name;
-        for turn in 0..MOST_TRIES {
-            if open.is_empty() || open.iter().all(|own| own.1.is_some()) && began.elapsed() > TRYING_TIME {
+        let unproven = |&method: &usize| Unproven { method, time: Duration::ZERO, error: None };
+        let (mut open, mut warnings) = (methods.iter().filter(takes_tables).map(unproven).collect_vec(), Vec::new());
+        let name = |own: &Unproven| &self.methods[own.method].entry.name;
+        for turn in 0..TRIES.end {
+            if !open.iter().any(|own| own.gets_a_try(turn)) {
                 break;
             }
             let scenario = spread(turn, self.scenarios.len() as u64) as usize;
             let replicate = self.replicate(scenario, turn as u32 + 1);
-            if replicate.truth().is_err() {
-                continue;
-            }
-            open.retain_mut(|(method, first)| match try_method(self, scenario, &replicate, *method) {
-                Ok(doubts) => {
-                    warnings.extend(doubts.iter().map(|doubt| format!("the method `{}` {doubt}", name(*method))));
-                    false
+            open.retain_mut(|own| {
+                if replicate.truth().is_err() || !own.gets_a_try(turn) {
+                    return true;
                 }
-                Err(error) => {
-                    if first.as_ref().is_none_or(|first| !first.is::<InputError>() && error.is::<InputError>()) {
-                        *first = Some(error.context(format!("scenario {}, replicate {}", scenario + 1, turn + 1)));
+                let began = Instant::now();
+                match try_method(self, scenario, &replicate, own.method) {
+                    Ok(found) => {
+                        warnings.extend(found.iter().map(|warning| format!("the method `{}` {warning}", name(own))));
+                        return false;
                     }
-                    true
+                    Err(error) if own.error.is_none() || error.is::<InputError>() && !own.has_made_a_mistake() => {
+                        own.error = Some(error.context(format!("scenario {}, replicate {}", scenario + 1, turn + 1)));
+                    }
+                    Err(_) => {}
                 }
+                own.time += began.elapsed();
+                true
             });
         }
         self.check_workers()?;
-        for (method, error) in open.into_iter().filter_map(|(method, error)| Some((method, error?))) {
-            if error.is::<InputError>() {
-                return Err(error).with_context(|| format!("method `{}`", name(method)));
+        for own in open {
+            match (name(&own), own.has_made_a_mistake(), own.error) {
+                (name, true, Some(error)) => return Err(error).with_context(|| format!("method `{name}`")),
+                (name, _, error) => {
+                    warnings.extend(error.map(|error| {
+                        format!("the method `{name}` has failed on each data set tried so far: {error:#}")
+                    }))
+                }
             }
-            warnings.push(format!("the method `{}` has failed on each data set tried so far: {error:#}", name(method)));
         }
         Ok(warnings)
     }
