@@ -12,7 +12,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use simnuts_analysis::options::{Settings, interpret};
-use simnuts_store::{Cells, Frame, Source, Table};
+use simnuts_store::{Cells, Frame, Source, Table, is_same_name};
 
 use crate::{
     Config, Outcome,
@@ -139,6 +139,12 @@ impl Imported {
             });
             let outcomes = read.collect::<Vec<Result<_>>>().into_iter().collect::<Result<_>>()?;
             fits.insert(manifest.replan(place, &MethodEntry::outside(&name), &parameters, 0, 0), outcomes);
+        }
+        let names = manifest.methods.iter().map(|known| &known.name);
+        for [one, other] in names.array_combinations().filter(|[one, other]| is_same_name(one, other)) {
+            sheet
+                .remarks
+                .push(format!("Took `{one}` and `{other}` for two methods; if they are one, spell them alike."));
         }
         if manifest.focus.is_empty() {
             manifest.focus = manifest.parameter_lists.iter().flatten().cloned().collect::<IndexSet<_>>();

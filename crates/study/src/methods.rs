@@ -15,7 +15,9 @@ const LONGEST_TIMEOUT: f64 = 1e9;
 const RENAME: &str = "rename";
 
 pub(crate) fn check_method_name(name: &str) -> Result<()> {
-    let is_plain = |c: char| c.is_alphanumeric() || " -_.+()=".contains(c);
+    // macOS writes an accent apart from its letter.
+    let is_accent = |c: char| ('\u{300}'..='\u{36f}').contains(&c);
+    let is_plain = |c: char| c.is_alphanumeric() || is_accent(c) || " -_.+()=".contains(c);
     require!(
         (1..=100).contains(&name.len()) && name.chars().all(is_plain),
         "the method name `{name}` must be 1 to 100 letters, digits, spaces or any of -_.+()="
