@@ -13,6 +13,8 @@ from ._command import InputError, SimnutsError
 if TYPE_CHECKING:
     import pandas as pd
 
+# Starting Arrow's threads takes longer than reading a smaller table.
+ROWS_WORTH_THREADS = 100_000
 SAMPLER_STATISTICS = {
     "lp__": "lp",
     "accept_stat__": "acceptance_rate",
@@ -27,7 +29,9 @@ SAMPLER_STATISTICS = {
 def read(source: Path | BinaryIO) -> pd.DataFrame:
     from pyarrow.parquet import ParquetFile
 
-    return ParquetFile(source).read().to_pandas()
+    file = ParquetFile(source)
+    is_large = file.metadata.num_rows > ROWS_WORTH_THREADS
+    return file.read(use_threads=is_large).to_pandas(use_threads=is_large)
 
 
 class Results:
