@@ -178,6 +178,7 @@ def test_an_edit_that_matters_is_refused_and_no_other_is(scratch, study, languag
     scratch.refuses(f"{RUN} out --set failing=true", "`failing` is the default there")
     scratch.edit(file, "0.5", "0.6")
     scratch.refuses(f"{RUN} out --methods first", f"`{file}:generate` has changed, through `slope`")
+    scratch.refuses(f"{RUN} out --redo first", "--redo first,error,threads")
     scratch(f"{RUN} out --redo first,error,threads")
     assert set(scratch.estimates("out").truth) == {0.6}
 

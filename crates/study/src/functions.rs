@@ -40,7 +40,7 @@ impl Manifest {
                 if !with_fits.is_empty() {
                     bad_input!(
                         "{change} {outcome}, so use another --out, or discard all fits with --redo {}",
-                        with_fits.join(",")
+                        study.method_names().chain(with_fits.iter().map(String::as_str)).unique().join(",")
                     );
                 }
                 // A process that still runs the old code must not add to the new series.
