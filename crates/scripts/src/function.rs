@@ -9,12 +9,7 @@ use simnuts_analysis::options::Settings;
 use simnuts_store::{bad_input, did_you_mean};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{
-    call::Step,
-    interpreter::Interpreter,
-    language::Language,
-    value::{Value, Vector},
-};
+use crate::{call::Step, interpreter::Interpreter, language::Language, value::Value};
 
 type Hashes = BTreeMap<String, u64>;
 
@@ -71,10 +66,7 @@ pub(crate) struct Description {
 
 impl Description {
     pub fn new(reply: &Value) -> Self {
-        let hash = |value: &Value| match &value.vector {
-            Vector::Raw(bytes) => xxh3_64(bytes),
-            _ => xxh3_64(value.strings().join("\n").as_bytes()),
-        };
+        let hash = |digest: &Value| xxh3_64(digest.bytes());
         let hashes = |field: &str| reply.field(field).fields().map(|(name, own)| (name.into(), hash(own))).collect();
         let is_required = |name: &str| reply.field("required").strings().contains(name);
         Self {

@@ -27,4 +27,4 @@ pub use function::{Code, Function};
 pub use generator::{Generator, Held};
 pub use method::{Input, Method};
 pub use process::was_stopped_from_outside;
-pub use scripts::{Scripts, Sources, is_function};
+pub use scripts::{Scripts, Sources, function_name};

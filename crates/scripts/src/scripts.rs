@@ -77,22 +77,21 @@ fn load_request(references: &[Reference], sources: &Sources, labels: &[&str]) ->
     ])
 }
 
-/// Whether a config's generator or method is a function in a file.
-pub fn is_function(name: &str) -> bool {
-    parse(name).is_some()
+/// The `FUNCTION` of a config's generator or method, if that is a function in a file.
+pub fn function_name(reference: &str) -> Option<&str> {
+    parse(reference).map(|own| own.function)
 }
 
 /// The functions that a config names, loaded.
 #[derive(Default)]
 pub struct Scripts {
-    /// With the contents of every file, so that later edits change nothing.
-    pub sources: Sources,
     functions: IndexMap<String, Function>,
 }
 
 impl Scripts {
     /// Loads those of `names` that are functions. `labels` are the config's texts, any of which may name a helper.
-    pub fn load<'a>(names: impl Iterator<Item = &'a str>, mut sources: Sources, labels: &[&str]) -> Result<Self> {
+    /// `sources` is left with the contents of every file, so that later edits change nothing.
+    pub fn load<'a>(names: impl Iterator<Item = &'a str>, sources: &mut Sources, labels: &[&str]) -> Result<Self> {
         let references = names.unique().filter_map(parse).collect_vec();
         for Reference { whole, file, function, .. } in &references {
             require!(!function.is_empty(), "`{whole}` must name a function, as in `{file}:FUNCTION`");
@@ -106,7 +105,7 @@ impl Scripts {
         let mut functions = IndexMap::new();
         for language in references.iter().map(|own| own.language).unique() {
             let own = references.iter().copied().filter(|own| own.language == language).collect_vec();
-            let (directory, load) = (sources.directory.clone(), load_request(&own, &sources, labels));
+            let (directory, load) = (sources.directory.clone(), load_request(&own, sources, labels));
             let interpreter =
                 Arc::new(Interpreter::new(Setup { language, directory, shows_output: sources.shows_output, load })?);
             for (place, Reference { whole, file, .. }) in own.into_iter().enumerate() {
@@ -114,7 +113,7 @@ impl Scripts {
                 functions.insert(whole.into(), Function { name: whole.into(), interpreter, place, file_hash });
             }
         }
-        Ok(Self { sources, functions })
+        Ok(Self { functions })
     }
 
     /// The function that the config calls `name`.

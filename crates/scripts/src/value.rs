@@ -154,6 +154,11 @@ impl Value {
         texts.iter().map(|text| text.as_deref().unwrap_or_default())
     }
 
+    /// The elements of a raw vector; none for anything else.
+    pub fn bytes(&self) -> &[u8] {
+        if let Vector::Raw(bytes) = &self.vector { bytes } else { &[] }
+    }
+
     pub fn string(&self) -> &str {
         self.strings().next().unwrap_or_default()
     }

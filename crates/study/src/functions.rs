@@ -4,7 +4,7 @@ use std::{io::Write, path::Path};
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_scripts::{Function, Sources};
+use simnuts_scripts::{Function, Sources, function_name};
 use simnuts_store::{bad_input, write_atomically};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -21,7 +21,7 @@ impl Manifest {
 
     /// Says how a function differs from the one that the folder has under `key`, if it does.
     fn changes(&self, key: &str, function: &Function) -> Option<String> {
-        let (code, own) = (function.code(), function.name().rsplit(':').next()?.trim());
+        let (code, own) = (function.code(), function_name(function.name())?);
         let changes = self.code.get(key)?.changes(&code);
         let helpers = changes.iter().filter(|&&name| name != own).take(5).join("`, `");
         let cause = if changes.contains(&own) { String::new() } else { format!(", through `{helpers}`,") };

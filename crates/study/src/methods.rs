@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, Result};
 use serde_json::Value;
 use simnuts_analysis::{Matcher, OnTables, OwnMethod, Prepared, options::Resolved};
-use simnuts_scripts::{Function, Scripts};
+use simnuts_scripts::{Function, Scripts, function_name};
 use simnuts_store::{InputError, bad_input, did_you_mean, require};
 
 use crate::{Config, Registry, config::Settings, manifest::MethodEntry};
@@ -29,8 +29,7 @@ pub(crate) fn check_method_name(name: &str) -> Result<()> {
 pub(crate) fn names(entry: &Settings) -> Option<(&str, &str)> {
     let method = entry.get("method").or(entry.get("name"))?.as_str()?;
     let name = entry.get("name").map_or(Some(method), Value::as_str)?;
-    let function = name.rsplit_once(':').filter(|_| simnuts_scripts::is_function(name));
-    Some((function.map_or(name, |own| own.1.trim()), method))
+    Some((function_name(name).filter(|own| !own.is_empty()).unwrap_or(name), method))
 }
 
 /// A method in one scenario.

@@ -77,7 +77,7 @@ impl Folder {
     fn renumbering(&self, numbering: Option<Numbering>, registry: &Registry) -> Result<Vec<Option<u32>>> {
         let mut config = Config { sources: self.sources()?, ..self.manifest.listed_config() };
         // Only a function can take a setting that the generator does not.
-        config.methods.retain(|entry| names(entry).is_some_and(|own| simnuts_scripts::is_function(own.1)));
+        config.methods.retain(|entry| names(entry).and_then(|own| simnuts_scripts::function_name(own.1)).is_some());
         let places = self.manifest.clone().extend(&Study::new(config, registry)?)?;
         let own = 0..self.manifest.scenarios.len();
         let places = match numbering {

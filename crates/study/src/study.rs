@@ -56,10 +56,10 @@ fn refused(error: anyhow::Error) -> InputError {
 impl Study {
     /// Checks every scenario and method of `config`.
     pub fn new(mut config: Config, registry: &Registry) -> Result<Self> {
+        let mut sources = std::mem::take(&mut config.sources);
         let named = config.methods.iter().filter_map(|entry| Some(names(entry)?.1));
-        let named = std::iter::once(&*config.generator).chain(named);
-        let scripts = Scripts::load(named, config.sources.clone(), &config.labels())?;
-        config.sources = scripts.sources.clone();
+        let scripts = Scripts::load(std::iter::once(&*config.generator).chain(named), &mut sources, &config.labels())?;
+        config.sources = sources;
         let is_calibration = match scripts.get(&config.generator) {
             Some(_) => config.calibration,
             None => registry.is_calibration(&config.generator)?,
