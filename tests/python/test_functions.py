@@ -303,3 +303,12 @@ def test_a_helper_that_is_edited_during_a_run_stops_it(scratch):
     scratch.write("study.toml", "generator = 'a.py:g'\nmethods = ['a.py:m']")
     ended = scratch.attempt(f"{RUN} out --threads 1")
     assert ended.returncode == 1 and ": `helpers.K` was edited while the study ran" in ended.stderr
+
+
+def test_a_p_value_in_percent_fails_its_fit(scratch):
+    code = """
+        def g(n, rng): return rng.random(n), {"x": 0}
+        def percent(data): return {"estimate": 1, "std_error": 1, "p_value": 32}
+        """
+    run_pair(scratch, "py", code, "percent")
+    assert set(scratch.estimates("out").message) == {"a p-value is not between 0 and 1"}

@@ -18,7 +18,10 @@ fn multiplier(own: &Estimate) -> Option<f64> {
 fn lacks_its_degrees_of_freedom(own: &Estimate, context: &Context) -> bool {
     let is_wald = multiplier(own).is_some_and(|found| (found - context.z()).abs() < 1e-6);
     let implied = || Context { level: 1.0 - own.p_value, ..*context }.z();
-    is_wald && own.p_value > 1e-12 && implied() < (1.0 - NOTICEABLE) * (own.estimate / own.std_error).abs()
+    is_wald
+        && own.p_value > 1e-12
+        && own.p_value <= 1.0
+        && implied() < (1.0 - NOTICEABLE) * (own.estimate / own.std_error).abs()
 }
 
 /// Whether it has the 95% interval that most functions give by default, and the study has another level.
