@@ -312,3 +312,23 @@ def test_a_p_value_in_percent_fails_its_fit(scratch):
         """
     run_pair(scratch, "py", code, "percent")
     assert set(scratch.estimates("out").message) == {"a p-value is not between 0 and 1"}
+
+
+def test_what_lies_behind_a_missing_value_is_no_edit(scratch):
+    scratch.write(
+        "a.py",
+        """
+        import os, numpy as np, pandas as pd
+        hidden, mask = np.array([1, int(os.environ["HIDDEN"])]), np.array([False, True])
+        column, masked = pd.arrays.IntegerArray(hidden, mask), np.ma.array(hidden, mask=mask)
+        def generate(rng):
+            return {"y": rng.random()}, {"mu": 0}
+        def mean(data):
+            return {"mu": data["y"] + int(column.sum() + masked.sum())}
+        """,
+    )
+    scratch.write("study.toml", "generator = 'a.py:generate'\nreplicates = 3\nmethods = ['a.py:mean']")
+    scratch(f"HIDDEN=1 {RUN} out")
+    hashed = (scratch.folder / "out" / "study.json").read_text()
+    scratch(f"HIDDEN=2 {RUN} other")
+    assert (scratch.folder / "other" / "study.json").read_text() == hashed

@@ -27,6 +27,7 @@ LIBRARY_FOLDERS = tuple(
     for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 )
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+MASKED_IN_PANDAS = {"BooleanArray", "IntegerArray", "FloatingArray"}
 SEEDING = {"seed", "default_rng", "RandomState", "Random"}
 # Functions that find another by its name.
 BY_NAME = {"globals", "eval", "exec", "getattr", "vars"}
@@ -129,6 +130,11 @@ class Reach:
             return "generator"
         if isinstance(part, ModuleType):
             return part.__name__
+        # The memory behind a missing value may hold anything.
+        if isinstance(part, np.ma.MaskedArray):
+            return self.digest((np.ma.getmaskarray(part), part.compressed()), "").hex()
+        if type(part).__name__ in MASKED_IN_PANDAS and type(part).__module__.startswith("pandas."):
+            return self.digest((part.isna(), part.dropna().to_numpy()), "").hex()
         if isinstance(part, (staticmethod, classmethod, property, functools.cached_property)):
             return self.digest([getattr(part, key, None) for key in ("__func__", "fget", "fset", "func")], "").hex()
         if not callable(part):
