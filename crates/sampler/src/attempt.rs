@@ -17,14 +17,28 @@ pub(crate) fn run_until_converged(
     history: &mut History,
 ) -> Result<Run, Error> {
     let (target, cap) = (settings.target_ess(), settings.max_draws());
-    let mut run = Run::empty(kernel.name(), density.names());
+    let mut run = Run::empty(kernel.name(), density);
     with_chains(density, kernel, settings, |extend| {
         let mut wanted = FIRST_DRAWS;
         loop {
             let more = (wanted - run.draw_count()).div_ceil(2 * CHAINS) * 2;
+            let before = run.draw_count();
             run.evaluations += extend(more, &mut run.chains)?;
+            run.project_summaries(before);
             let summarizer = Summarizer::new(CHAINS, run.draw_count() / CHAINS, settings.level);
-            run.summarize(&summarizer);
+            // Most checks fail, and the parameters that failed the last one are enough to show it.
+            let laggards = run.laggards(target);
+            run.summarize(&laggards, &summarizer, 1);
+            if laggards.iter().any(|&k| run.lag(k, target) > 1.0) {
+                run.problem = run.judge(density, &summarizer, target, &[]);
+                let progress = Progress::new(&run, settings);
+                if !progress.has_ended(budget) {
+                    wanted = progress.next_length(density.cost());
+                    continue;
+                }
+            }
+            let others: Vec<usize> = (0..run.names.len()).filter(|k| !laggards.contains(k)).collect();
+            run.summarize(&others, &summarizer, settings.threads);
             run.problem = run.judge(density, &summarizer, target, &history.landmarks);
             if run.problem.is_none() && run.draw_count() < kernel.least_draws().min(cap) {
                 wanted = kernel.least_draws().min(cap);

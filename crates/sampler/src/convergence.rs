@@ -136,10 +136,12 @@ impl Run {
     /// The first failure of R-hat or ESS among what has been summarised.
     pub(crate) fn poor_mixing(&self, target: usize) -> Option<Problem> {
         let draws = self.draw_count();
-        if let Some((name, _)) = self.published().find(|(_, own)| own.rhat.is_nan() || own.ess_tail.is_nan()) {
+        if let Some((name, ..)) = self.published().find(|(_, own, is_further)| own.least_ess(*is_further) == 0.0) {
             return Some(Problem::Stuck { name: name.clone() });
         }
-        let (name, worst) = self.published().max_by(|a, b| a.1.rhat.total_cmp(&b.1.rhat))?;
+        let Some((name, worst, _)) = self.published().max_by(|a, b| a.1.rhat.total_cmp(&b.1.rhat)) else {
+            return self.names.first().map(|name| Problem::Stuck { name: name.clone() });
+        };
         if worst.rhat >= MAX_RHAT {
             return Some(Problem::Disagreement { name: name.clone(), rhat: worst.rhat, draws });
         }

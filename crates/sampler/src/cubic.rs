@@ -5,7 +5,7 @@
 
 use nalgebra::{DMatrix, DVector};
 
-use crate::whitening::Whitened;
+use crate::coordinates::Whitened;
 
 /// The gradient in whitened coordinates as a quadratic polynomial.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ impl Cubic {
     /// Measures the expansion around zero, with about dim²/4 gradients.
     pub fn measure(density: &mut Whitened) -> Self {
         const SPAN: f64 = 0.25;
-        let dim = density.whitening.dim();
+        let dim = density.density.dim();
         let centre = density.gradient_at(&[]);
         let ahead: Vec<_> = (0..dim).map(|i| density.gradient_at(&[(i, SPAN)])).collect();
         let behind: Vec<_> = (0..dim).map(|i| density.gradient_at(&[(i, -SPAN)])).collect();

@@ -21,6 +21,11 @@ pub trait LogDensity: Sync {
     /// The names of the reported parameters.
     fn names(&self) -> Vec<String>;
 
+    /// How many of the last names are further quantities, which may be discrete or not finite.
+    fn further(&self) -> usize {
+        0
+    }
+
     /// Appends the reported parameters at `x`. By default they are its leading coordinates, one for each name.
     fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
         reported.extend(x);
@@ -39,6 +44,11 @@ pub trait LogDensity: Sync {
     /// Where to climb from, for a model that knows where its modes may lie. Otherwise climbs begin at random.
     fn mode_starts(&self) -> Vec<Vec<f64>> {
         Vec::new()
+    }
+
+    /// Whether the first few climbs are sure to find every mode, and none lies in a funnel. That saves some gradients.
+    fn knows_its_modes(&self) -> bool {
+        false
     }
 
     /// Normal approximations to broad regions that may hold mass without having a peak, such as a plateau

@@ -23,6 +23,19 @@ pub struct Summary {
     pub ess_tail: f64,
 }
 
+impl Summary {
+    pub(crate) const UNKNOWN: Self = {
+        let none = f64::NAN;
+        Self { mean: none, sd: none, low: none, high: none, rhat: none, ess_bulk: none, ess_tail: none }
+    };
+
+    /// The smaller ESS, or 0 if one is undefined. That of the tail may be so for a quantity that `may_be_discrete`.
+    pub(crate) fn least_ess(&self, may_be_discrete: bool) -> f64 {
+        let tail = if may_be_discrete && self.ess_tail.is_nan() { f64::INFINITY } else { self.ess_tail };
+        self.ess_bulk.max(0.0).min(tail.max(0.0))
+    }
+}
+
 /// Summarises parameters that have the same number of draws, one chain after another.
 pub struct Summarizer {
     halves: usize,
@@ -52,12 +65,12 @@ impl Summarizer {
             sd: variance.sqrt(),
             low: at((1.0 - self.level) / 2.0),
             high: at((1.0 + self.level) / 2.0),
-            rhat: f64::NAN,
-            ess_bulk: f64::NAN,
-            ess_tail: f64::NAN,
+            ..Summary::UNKNOWN
         };
-        if !variance.is_finite() || at(0.0) == at(1.0) {
+        if !variance.is_finite() {
             return summary;
+        } else if at(0.0) == at(1.0) {
+            return Summary { mean: at(0.0), sd: 0.0, ..summary };
         }
         let bulk = self.rank_normalize(&sorted);
         // A descending and an ascending run, which a stable sort merges in one pass.

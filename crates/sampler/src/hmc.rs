@@ -15,9 +15,10 @@ use rand::RngExt;
 use crate::{
     Error, LogDensity, Random, Step, Whitening,
     chains::{Kernel, Started, Transition},
+    coordinates::{Coordinates, Whitened},
     cubic::Cubic,
     standard_normal,
-    whitening::{Whitened, dot},
+    whitening::dot,
 };
 
 /// The range of the energy along a trajectory beyond which it is run again.
@@ -37,10 +38,12 @@ pub(crate) struct Trajectory {
     /// The relative spread of the duration, which keeps clear of periodic orbits.
     pub jitter: f64,
     pub step_size: f64,
+    /// Tuning shortens the duration to this many steps.
+    pub most_steps: f64,
 }
 
 impl Trajectory {
-    pub const QUARTER_TURN: Self = Self { duration: FRAC_PI_2, jitter: 0.1, step_size: FRAC_PI_2 / 2.0 };
+    pub const QUARTER_TURN: Self = Self { duration: FRAC_PI_2, jitter: 0.1, step_size: FRAC_PI_2 / 2.0, most_steps: MAX_STEPS };
 
     pub fn steps(&self) -> f64 {
         self.duration / self.step_size
@@ -49,8 +52,9 @@ impl Trajectory {
 
 /// Tuned HMC, and where each chain stands.
 #[derive(Clone, Debug)]
-pub(crate) struct Hmc {
-    pub whitening: Whitening,
+pub(crate) struct Hmc<C = Whitening> {
+    pub name: &'static str,
+    pub whitening: C,
     pub cubic: Option<Cubic>,
     pub trajectory: Trajectory,
     pub starts: Vec<Vec<f64>>,
@@ -154,9 +158,9 @@ pub(crate) struct HmcChain<'a> {
     rng: Random,
 }
 
-impl Hmc {
+impl<C: Coordinates> Hmc<C> {
     pub fn chain<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> HmcChain<'a> {
-        let z: Vec<f64> = self.whitening.whiten(&self.starts[chain]).data.into();
+        let z = self.whitening.inverse(&self.starts[chain]);
         let mut here = Point { momentum: z.clone(), gradient: z.clone(), z, is_exact: true, log_density: 0.0 };
         let mut integrator = Integrator { density: Whitened::new(density, &self.whitening), evaluations: 0 };
         integrator.update(&mut here, None);
@@ -165,9 +169,9 @@ impl Hmc {
     }
 }
 
-impl Kernel for Hmc {
+impl<C: Coordinates> Kernel for Hmc<C> {
     fn name(&self) -> &'static str {
-        "whitened-hmc"
+        self.name
     }
 
     fn start<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> Result<Started<'a>, Error> {
@@ -226,7 +230,7 @@ impl HmcChain<'_> {
 impl Transition for HmcChain<'_> {
     fn step(&mut self, position: &mut [f64]) -> Result<Step, Error> {
         let step = self.advance();
-        self.integrator.density.whitening.unwhiten(&self.here.z, position);
-        Ok(step)
+        let log_jacobian = self.integrator.density.unwhiten(&self.here.z, position);
+        Ok(Step { log_density: step.log_density - log_jacobian, ..step })
     }
 }

@@ -8,18 +8,26 @@ use nuts_rs::{
 };
 
 use crate::{
-    Error, LogDensity, Random, Step, Whitening,
+    Error, LogDensity, Random, Step,
     chains::{Kernel, Started, Transition},
+    coordinates::Whitened,
     density::{is_usable, usable_start},
     samplers::Tuning,
     standard_normal,
-    whitening::Whitened,
 };
 
 /// A sampler of nuts-rs. Each chain does its own warm-up.
 pub(crate) struct Nuts<'a, S> {
     tuning: Tuning<'a>,
     settings: S,
+    /// The draws of warm-up.
+    discarded: usize,
+}
+
+impl<'a, S: nuts_rs::Settings> Nuts<'a, S> {
+    fn new(tuning: Tuning<'a>, settings: S) -> Self {
+        Self { tuning, discarded: settings.hint_num_tune(), settings }
+    }
 }
 
 pub(crate) fn diagonal(tuning: Tuning<'_>) -> Nuts<'_, DiagNutsSettings> {
@@ -28,7 +36,15 @@ pub(crate) fn diagonal(tuning: Tuning<'_>) -> Nuts<'_, DiagNutsSettings> {
     if tuning.whitening.is_some() {
         settings.num_tune /= 2;
     }
-    Nuts { tuning, settings }
+    Nuts::new(tuning, settings)
+}
+
+/// NUTS that adapts from its first draw to its last, with short trees: enough to find the typical set.
+pub(crate) fn pilot(tuning: Tuning<'_>, draws: usize, depth: u64) -> Nuts<'_, DiagNutsSettings> {
+    let mut nuts = diagonal(tuning);
+    (nuts.settings.num_tune, nuts.settings.maxdepth, nuts.discarded) = (draws as u64, depth, 0);
+    nuts.settings.adapt_options.step_size_window = 0.0;
+    nuts
 }
 
 pub(crate) fn walnuts(tuning: Tuning<'_>) -> Nuts<'_, DiagNutsSettings> {
@@ -40,11 +56,11 @@ pub(crate) fn walnuts(tuning: Tuning<'_>) -> Nuts<'_, DiagNutsSettings> {
 pub(crate) fn low_rank(tuning: Tuning<'_>) -> Nuts<'_, LowRankNutsSettings> {
     let mut settings = LowRankNutsSettings::default();
     settings.adapt_options.step_size_settings.target_accept = tuning.target_acceptance;
-    Nuts { tuning, settings }
+    Nuts::new(tuning, settings)
 }
 
 pub(crate) fn mclmc(tuning: Tuning<'_>) -> Nuts<'_, DiagMclmcSettings> {
-    Nuts { tuning, settings: DiagMclmcSettings::default() }
+    Nuts::new(tuning, DiagMclmcSettings::default())
 }
 
 /// A log-density as nuts-rs wants it.
@@ -104,11 +120,11 @@ impl<S: nuts_rs::Settings> Kernel for Nuts<'_, S> {
     }
 
     fn start<'a>(&'a self, density: &'a dyn LogDensity, index: usize, mut rng: Random) -> Result<Started<'a>, Error> {
-        let Self { tuning: Tuning { whitening, starts, .. }, ref settings } = *self;
+        let Self { tuning: Tuning { whitening, starts, .. }, ref settings, discarded } = *self;
         let start = starts.iter().cycle().nth(index).cloned().map_or_else(|| usable_start(density, &mut rng), Ok)?;
         let (mut target, mut start) = match whitening {
             Some(whitening) => {
-                (Target::Whitened(Whitened::new(density, whitening)), whitening.whiten(&start).data.into())
+                (Target::Whitened(Whitened::new(density, whitening)), whitening.inverse(&start))
             }
             None => (Target::Plain(density), start),
         };
@@ -121,11 +137,12 @@ impl<S: nuts_rs::Settings> Kernel for Nuts<'_, S> {
         let mut chain = settings.new_chain(index as u64, CpuMath::new(target), &mut rng).map_err(stopped)?;
         chain.set_position(&start).map_err(stopped)?;
         let (mut evaluations, mut step_size) = (0, f64::NAN);
-        for _ in 0..settings.hint_num_tune() {
+        for _ in 0..discarded {
             let (_, progress) = chain.draw().map_err(stopped)?;
             (evaluations, step_size) = (evaluations + progress.num_gradients, progress.step_size);
         }
-        Ok((Box::new(NutsChain { chain, whitening, step_size }), evaluations))
+        let whitened = whitening.map(|whitening| Whitened::new(density, whitening));
+        Ok((Box::new(NutsChain { chain, whitened, step_size }), evaluations))
     }
 }
 
@@ -133,16 +150,14 @@ struct NutsChain<'a, C> {
     chain: C,
     /// Of the coming draw. nuts-rs jitters the step after each draw, and reports the new one.
     step_size: f64,
-    whitening: Option<&'a Whitening>,
+    whitened: Option<Whitened<'a>>,
 }
 
 impl<'a, C: Chain<CpuMath<Target<'a>>>> Transition for NutsChain<'a, C> {
     fn step(&mut self, position: &mut [f64]) -> Result<Step, Error> {
         let (draw, _, mut statistics, progress) = self.chain.expanded_draw().map_err(stopped)?;
-        match self.whitening {
-            Some(whitening) => whitening.unwhiten(&draw, position),
-            None => position.copy_from_slice(&draw),
-        }
+        position.copy_from_slice(&draw);
+        let log_jacobian = self.whitened.as_mut().map_or(0.0, |whitened| whitened.unwhiten(&draw, position));
         let mut step = Step {
             acceptance: f64::NAN,
             step_size: std::mem::replace(&mut self.step_size, progress.step_size),
@@ -152,7 +167,7 @@ impl<'a, C: Chain<CpuMath<Target<'a>>>> Transition for NutsChain<'a, C> {
         };
         for statistic in statistics.get_all(&(&*self.chain.math()).into()) {
             match statistic {
-                ("logp", Some(Value::ScalarF64(value))) => step.log_density = value,
+                ("logp", Some(Value::ScalarF64(value))) => step.log_density = value - log_jacobian,
                 ("energy", Some(Value::ScalarF64(value))) => step.energy = value,
                 ("mean_tree_accept", Some(Value::ScalarF64(value))) => step.acceptance = value,
                 ("depth", Some(Value::ScalarU64(depth))) => step.tree_depth = Some(depth as u8),

@@ -4,8 +4,9 @@ use nalgebra::{DMatrix, DVector};
 
 use crate::{
     Error, LogDensity, Random, Whitening,
+    coordinates::Whitened,
     density::is_usable,
-    whitening::{Whitened, map_eigenvalues},
+    whitening::map_eigenvalues,
 };
 
 /// A mode with this much less log mass than the heaviest is left out,
@@ -14,6 +15,8 @@ const NEGLIGIBLE_LOG_MASS: f64 = 10.0;
 const NOTICEABLE_VARIANCE: f64 = 0.02;
 /// A region that reaches this many of a mode's sds is not that mode.
 const BEYOND_A_MODE: f64 = 4.0;
+/// A peak is needed only to a small part of an sd.
+pub(crate) const PEAK_TOLERANCE: f64 = 1e-3;
 /// The draws from which a shoulder's mass is estimated.
 const SHOULDER_DRAWS: usize = 16;
 
@@ -61,12 +64,18 @@ pub struct Limits {
 
 /// Climbs by BFGS from the centre of `guess`, whose covariance is the first inverse Hessian.
 pub fn climb(density: &dyn LogDensity, guess: &Whitening, limits: Limits) -> Mode {
+    climb_until(density, guess, limits).0
+}
+
+/// The same, and whether it ended before the limit on its iterations.
+pub(crate) fn climb_until(density: &dyn LogDensity, guess: &Whitening, limits: Limits) -> (Mode, bool) {
     let dim = guess.dim();
     let mut whitened = Whitened::new(density, guess);
     let (mut z, mut gradient) = (DVector::zeros(dim), DVector::zeros(dim));
     let mut value = whitened.log_density(z.as_slice(), gradient.as_mut_slice());
     let mut covariance = DMatrix::identity(dim, dim);
-    for _ in 0..limits.iterations {
+    let mut iterations = 0..limits.iterations;
+    for _ in iterations.by_ref() {
         let direction = &covariance * &gradient;
         let slope = direction.dot(&gradient);
         if slope.is_nan() || slope < 2.0 * limits.tolerance {
@@ -108,7 +117,8 @@ pub fn climb(density: &dyn LogDensity, guess: &Whitening, limits: Limits) -> Mod
         }
     }
     let root = covariance.cholesky().map_or_else(|| guess.root.clone(), |factor| &guess.root * factor.l());
-    Mode { log_density: value, normal: Whitening { centre: &guess.centre + &guess.root * z, root } }
+    let normal = Whitening { centre: &guess.centre + &guess.root * z, root };
+    (Mode { log_density: value, normal }, !iterations.is_empty())
 }
 
 /// Replaces the covariance of `normal` with the inverse of the curvature around its centre.
@@ -140,7 +150,7 @@ pub fn measure_curvature(density: &dyn LogDensity, normal: &mut Whitening) {
 
 /// A first guess at each coordinate's scale: the step over which its own gradient changes by one
 /// over that step. It copes with scales that differ by many orders of magnitude.
-fn probe_scales(density: &dyn LogDensity, x: &[f64]) -> Whitening {
+pub(crate) fn probe_scales(density: &dyn LogDensity, x: &[f64]) -> Whitening {
     let (mut here, mut there) = (vec![0.0; x.len()], vec![0.0; x.len()]);
     density.log_density(x, &mut here);
     let scales = DVector::from_fn(x.len(), |k, _| {
@@ -174,32 +184,34 @@ pub fn find_more_modes(
     mut modes: Vec<Mode>,
     starts: &[Vec<f64>],
 ) -> Result<Vec<Mode>, Error> {
-    let limits = Limits { iterations: 200 + 5 * density.dim(), tolerance: 1e-3, reach: f64::INFINITY };
-    let is_known = |modes: &[Mode], found: &Mode| {
-        modes.iter().any(|mode| mode.normal.whiten(found.normal.centre.as_slice()).norm() < 2.0)
-    };
-    for start in starts {
-        let mut found = climb(density, &probe_scales(density, start), limits);
-        // BFGS stops early where its scales are stale, so climb again with measured ones.
-        for _ in 0..5 {
-            if is_known(&modes, &found) {
-                break;
-            }
-            measure_curvature(density, &mut found.normal);
-            let higher = climb(density, &found.normal, limits);
-            if higher.log_density < found.log_density + 0.1 {
-                break;
-            }
-            found = higher;
-        }
-        if found.log_mass().is_finite() && !is_known(&modes, &found) {
-            modes.push(found);
-        }
-    }
+    starts.iter().for_each(|start| climb_to_a_mode(density, start, &mut modes));
     noticeable(modes)
 }
 
-fn noticeable(mut modes: Vec<Mode>) -> Result<Vec<Mode>, Error> {
+/// Adds the mode that `start` leads to, if it is new.
+pub(crate) fn climb_to_a_mode(density: &dyn LogDensity, start: &[f64], modes: &mut Vec<Mode>) {
+    let limits = Limits { iterations: 200 + 5 * density.dim(), tolerance: PEAK_TOLERANCE, reach: f64::INFINITY };
+    let is_known =
+        |found: &Mode| modes.iter().any(|mode| mode.normal.whiten(found.normal.centre.as_slice()).norm() < 2.0);
+    let mut found = climb(density, &probe_scales(density, start), limits);
+    // BFGS stops early where its scales are stale, so climb again with measured ones.
+    for _ in 0..5 {
+        if is_known(&found) {
+            break;
+        }
+        measure_curvature(density, &mut found.normal);
+        let higher = climb(density, &found.normal, limits);
+        if higher.log_density < found.log_density + 0.1 {
+            break;
+        }
+        found = higher;
+    }
+    if found.log_mass().is_finite() && !is_known(&found) {
+        modes.push(found);
+    }
+}
+
+pub(crate) fn noticeable(mut modes: Vec<Mode>) -> Result<Vec<Mode>, Error> {
     modes.sort_by(|a, b| b.log_mass().total_cmp(&a.log_mass()));
     let main = modes.first().ok_or(Error::NoPeak)?.clone();
     modes.retain(|mode| {

@@ -1,11 +1,15 @@
 //! When to stop, and what to try next. Each decision is a named predicate here, and nowhere else.
 //!
+//! `auto` begins with one climb. If that ends [in a funnel](is_in_a_funnel), or there are too many dimensions to
+//! climb in, it warms up from the typical set and learns its coordinates. Otherwise it [climbs again](climbs_again)
+//! until it trusts that it has the modes, and whitens there.
+//!
 //! An **attempt** is four chains of one tuned transition. It grows until it meets the convergence rule, or until
 //! [`Progress`] shows that more draws would not help. After an attempt that fails:
 //!
 //! 1. divergences lead to the same transition with smaller steps ([`HMC_STEP_FACTORS`], [`NUTS_ACCEPTANCE`]);
-//! 2. `auto` then turns to the next transition: jumps between modes, HMC on a cubic expansion, whitened HMC, NUTS
-//!    ([`after_hmc`]);
+//! 2. `auto` then turns to the next transition: jumps between modes, HMC on a cubic expansion, whitened HMC, HMC in
+//!    learnt coordinates, NUTS ([`after_hmc`]);
 //! 3. the independence sampler refines its proposal ([`MIXTURE_PATCHES`]).
 //!
 //! An attempt with a successor has a **budget** of draws, and gives way early. The last one goes on to the cap.
@@ -48,6 +52,17 @@ const MIXTURE_DRAWS_PER_ESS: usize = 6;
 const MORE_FOR_EACH_PATCH: usize = 3;
 /// Trajectories of a fixed length suit a posterior only while they are this short. Otherwise NUTS should choose each one.
 const SHORT_TRAJECTORY: f64 = MAX_STEPS / 4.0;
+
+/// If a minor mode draws half of all climbs, this many all end there once in 4,000 searches.
+const AGREEING_CLIMBS: usize = 12;
+const DISAGREEING_CLIMBS: usize = 24;
+/// A climb's cost grows faster than the dimension, so the number of climbs times the dimension stays within this.
+const CLIMBED_COORDINATES: usize = 1200;
+/// Whitening at the mode is poor beyond this [shift](Outlook::shift). A noisy estimate is sure of that at the second.
+const FAR_SHIFT: f64 = 2.0;
+const SURE_SHIFT: f64 = 3.0;
+/// A few effects have a neck, though their shift is small, if it is this share of what it would be with no data.
+const WEAK_SHARE: f64 = 0.7;
 
 /// The factor on HMC's tuned step in successive attempts.
 pub(crate) const HMC_STEP_FACTORS: [f64; 2] = [1.0, 0.3];
@@ -140,8 +155,8 @@ pub(crate) enum Next {
     Stop,
     /// The chains are slow.
     WhitenedNuts,
-    /// The mode was no guide, as in the neck of a funnel.
-    NutsFromRandomStarts,
+    /// The whitening was no guide.
+    StartAfresh,
 }
 
 pub(crate) fn after_hmc(run: &Run, modes: usize) -> Next {
@@ -149,7 +164,35 @@ pub(crate) fn after_hmc(run: &Run, modes: usize) -> Next {
         _ if run.is_settled() => Next::Stop,
         // NUTS cannot cross between modes either.
         true if modes > 1 => Next::Stop,
-        true => Next::NutsFromRandomStarts,
+        true => Next::StartAfresh,
         false => Next::WhitenedNuts,
     }
+}
+
+/// What a climb sees from where it stands.
+pub(crate) struct Outlook {
+    /// How far the mass lies from here along some scale, because the other coordinates narrow along it. It is in that
+    /// scale's conditional sds. For J effects that the data say little about, it is √(J / 2).
+    pub shift: f64,
+    pub has_peaked: bool,
+    pub dim: usize,
+}
+
+/// Whether the mode is no guide. Short of a peak the shift is erratic, so it must be borne out by the number of
+/// `effects` that the scale is found to govern.
+pub(crate) fn is_in_a_funnel(Outlook { shift, has_peaked, dim }: Outlook, effects: impl FnOnce() -> usize) -> bool {
+    let of_weak_effects = |count: usize| (count as f64 / 2.0).sqrt();
+    let is_borne_out = |count| count >= 2 && shift > FAR_SHIFT.min(WEAK_SHARE * of_weak_effects(count));
+    has_peaked && shift.min(of_weak_effects(dim)) > SURE_SHIFT || shift > WEAK_SHARE && is_borne_out(effects())
+}
+
+/// Whether the search for modes goes on after `climbs` have found this many `peaks`.
+pub(crate) fn climbs_again(climbs: usize, peaks: usize, dim: usize) -> bool {
+    let wanted = if peaks == 1 { AGREEING_CLIMBS } else { DISAGREEING_CLIMBS };
+    climbs < wanted.min(CLIMBED_COORDINATES / dim)
+}
+
+/// The climbs that only a disagreement calls for begin further out, every other time.
+pub(crate) fn starts_wide(climbs: usize) -> bool {
+    climbs >= AGREEING_CLIMBS && climbs % 2 == 1
 }

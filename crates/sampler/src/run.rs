@@ -1,9 +1,16 @@
 //! Draws and their summaries.
 
+use std::panic::resume_unwind;
+
 use crate::{
-    CHAINS, LogDensity, Problem,
+    CHAINS, LogDensity, MAX_RHAT, Problem,
     diagnostics::{Summarizer, Summary},
 };
+
+/// The parameters that a check begins with. There is no need to look at the others while one of these fails.
+const LAGGARDS: usize = 16;
+/// Fewer parameters are not worth a thread.
+const LEAST_SHARE: usize = 32;
 
 /// What the sampler reports about one draw.
 #[derive(Clone, Copy, Debug, Default)]
@@ -44,6 +51,8 @@ pub struct Run {
     pub sampler: &'static str,
     /// The names of the reported parameters.
     pub names: Vec<String>,
+    /// How many of the last of them are [further quantities](LogDensity::further).
+    pub further: usize,
     /// Their summaries.
     pub summaries: Vec<Summary>,
     /// The names and summaries of the [derived quantities](LogDensity::each_derived).
@@ -57,9 +66,10 @@ pub struct Run {
 }
 
 impl Run {
-    pub(crate) fn empty(sampler: &'static str, names: Vec<String>) -> Self {
+    pub(crate) fn empty(sampler: &'static str, density: &dyn LogDensity) -> Self {
+        let (names, further) = (density.names(), density.further());
         let (summaries, derived, chains) = (Vec::new(), Vec::new(), vec![Draws::default(); CHAINS]);
-        Self { sampler, names, summaries, derived, chains, evaluations: 0, problem: None }
+        Self { sampler, names, further, summaries, derived, chains, evaluations: 0, problem: None }
     }
 
     /// The number of draws over all chains.
@@ -105,20 +115,29 @@ impl Run {
         })
     }
 
-    /// The name and summary of everything that is published.
-    pub(crate) fn published(&self) -> impl Iterator<Item = (&String, &Summary)> {
-        self.names.iter().zip(&self.summaries).chain(self.derived.iter().map(|(name, summary)| (name, summary)))
+    /// Whether a reported parameter falls under the convergence rule. A constant, such as the first element of a
+    /// Cholesky factor, has nothing to converge, and neither has a further quantity that is not finite.
+    fn is_judged(&self, parameter: usize) -> bool {
+        let sd = self.summaries[parameter].sd;
+        sd != 0.0 && (sd.is_finite() || parameter < self.names.len() - self.further)
     }
 
-    /// The smallest bulk or tail ESS, taking an undefined one as 0.
+    /// The name and summary of everything that is judged, and whether it may be discrete.
+    pub(crate) fn published(&self) -> impl Iterator<Item = (&String, &Summary, bool)> {
+        let judged = (0..self.names.len()).filter(|&k| self.is_judged(k));
+        let reported = judged.map(|k| (&self.names[k], &self.summaries[k], k >= self.names.len() - self.further));
+        reported.chain(self.derived.iter().map(|(name, summary)| (name, summary, false)))
+    }
+
+    /// The smallest bulk or tail ESS, taking an undefined one as 0. A discrete quantity may have no tail.
     pub fn min_ess(&self) -> f64 {
-        let each = self.published().flat_map(|(_, summary)| [summary.ess_bulk, summary.ess_tail]);
-        each.map(|ess| ess.max(0.0)).fold(f64::INFINITY, f64::min)
+        let each = self.published().map(|(_, own, is_further)| own.least_ess(is_further));
+        each.reduce(f64::min).unwrap_or(0.0)
     }
 
     /// The largest R-hat, taking an undefined one as infinite.
     pub fn max_rhat(&self) -> f64 {
-        self.published().map(|(_, summary)| summary.rhat.min(f64::INFINITY)).fold(0.0, f64::max)
+        self.published().map(|own| own.1.rhat.min(f64::INFINITY)).reduce(f64::max).unwrap_or(f64::INFINITY)
     }
 
     /// The share of the draws in each mode.
@@ -153,9 +172,51 @@ impl Run {
         self.problem.is_none() || self.is_futile()
     }
 
-    pub(crate) fn summarize(&mut self, summarizer: &Summarizer) {
-        self.summaries = (0..self.names.len()).map(|k| summarizer.summarize(&self.column(k))).collect();
+    /// Summarises the reported parameters in these places. The others keep their summaries from a shorter run.
+    pub(crate) fn summarize(&mut self, places: &[usize], summarizer: &Summarizer, threads: usize) {
+        let each = |places: &[usize]| places.iter().map(|&k| summarizer.summarize(&self.column(k))).collect::<Vec<_>>();
+        let mut shares = places.chunks(places.len().div_ceil(threads.max(1)).max(LEAST_SHARE));
+        let found = std::thread::scope(|scope| {
+            let own = shares.next().unwrap_or_default();
+            let others: Vec<_> = shares.map(|share| scope.spawn(move || each(share))).collect();
+            let others = others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            each(own).into_iter().chain(others).collect::<Vec<_>>()
+        });
+        self.summaries.resize(self.names.len(), Summary::UNKNOWN);
+        places.iter().zip(found).for_each(|(&k, summary)| self.summaries[k] = summary);
         self.derived.clear();
+    }
+
+    /// Gives each summary, which was of `earlier` draws, the ESS that it should have now.
+    pub(crate) fn project_summaries(&mut self, earlier: usize) {
+        let growth = self.draw_count() as f64 / earlier as f64;
+        for own in &mut self.summaries {
+            (own.ess_bulk, own.ess_tail) = (growth * own.ess_bulk, growth * own.ess_tail);
+        }
+    }
+
+    /// How far a reported parameter is from the `target` ESS or from agreeing. It passes below 1.
+    pub(crate) fn lag(&self, parameter: usize, target: usize) -> f64 {
+        let own = &self.summaries[parameter];
+        (target as f64 / own.least_ess(true)).max((own.rhat - 1.0) / (MAX_RHAT - 1.0))
+    }
+
+    /// The places of those that lag the most.
+    pub(crate) fn laggards(&self, target: usize) -> Vec<usize> {
+        let mut places: Vec<usize> = (0..self.summaries.len()).filter(|&k| self.is_judged(k)).collect();
+        places.sort_by(|&a, &b| self.lag(b, target).total_cmp(&self.lag(a, target)));
+        places.truncate(LAGGARDS);
+        places
+    }
+
+    /// Keeps only the reported parameters in these places, which ascend.
+    pub fn retain(&mut self, places: &[usize]) {
+        let count = self.names.len();
+        for chain in &mut self.chains {
+            chain.reported = chain.reported.chunks(count).flat_map(|draw| places.iter().map(|&k| draw[k])).collect();
+        }
+        self.further = places.iter().filter(|&&k| k >= count - self.further).count();
+        (self.names, self.summaries) = places.iter().map(|&k| (self.names[k].clone(), self.summaries[k])).unzip();
     }
 
     pub(crate) fn summarize_derived(&mut self, density: &dyn LogDensity, summarizer: &Summarizer) {

@@ -2,19 +2,22 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use itertools::Itertools;
 use rand::{Rng, SeedableRng};
 
 use crate::{
     CHAINS, Error, History, LogDensity, Problem, Random, Run, Sampler, Settings, Whitening,
     attempt::run_until_converged,
     chains::Kernel,
+    coordinates::Coordinates,
     density::usable_start,
+    hierarchy,
     hmc::Hmc,
     jumps::{Jumps, Part, Partition},
-    optimize::{Mode, add_shoulders, find_modes, shares},
+    optimize::{Mode, add_shoulders, shares},
     policy::{self, HMC_STEP_FACTORS, NUTS_ACCEPTANCE, Next},
     samplers::Tuning,
-    warmup,
+    search, warmup,
 };
 
 /// Above this dimension a dense whitening costs more than it saves.
@@ -72,31 +75,59 @@ impl<'a> Attempts<'a> {
     }
 
     fn sample(mut self) -> Result<Run, Error> {
-        let (sampler, mut starts) = (self.settings.sampler, self.density.mode_starts());
-        if self.density.dim() > MAX_DENSE_DIM {
-            return match sampler {
-                Sampler::Auto => self.adaptive(Sampler::Nuts, None, &starts, 0),
-                _ if sampler.whitens() => {
-                    Err(Error::Stopped(format!("whitening takes at most {MAX_DENSE_DIM} dimensions; use nuts")))
-                }
-                _ => self.adaptive(sampler, None, &starts, 0),
-            };
-        } else if starts.is_empty() && !sampler.whitens() {
-            return self.adaptive(sampler, None, &[], 0);
+        let (settings, offered) = (self.settings, self.density.mode_starts());
+        let (sampler, is_large) = (settings.sampler, self.density.dim() > MAX_DENSE_DIM);
+        if is_large && sampler == Sampler::Auto {
+            return self.hierarchy(&offered);
+        } else if is_large && sampler.whitens() {
+            return Err(Error::Stopped(format!("whitening takes at most {MAX_DENSE_DIM} dimensions; use auto")));
+        } else if !sampler.whitens() && (is_large || offered.is_empty()) {
+            return self.adaptive(sampler, None, &offered, 0);
         }
-        let shoulders = self.density.shoulders();
-        let (peaks, modes) = self.counting(self.density, |density, rng| {
+        let (is_known, shoulders) = (self.density.knows_its_modes(), self.density.shoulders());
+        let found = self.counting(self.density, |density, rng| {
+            let mut starts = offered.clone();
             if starts.is_empty() {
-                starts = (0..CHAINS).map(|_| usable_start(density, rng)).collect::<Result<_, _>>()?;
+                starts = (0..CHAINS).map(|_| usable_start(density, rng)).try_collect()?;
             }
-            let modes = find_modes(density, &starts)?;
-            Ok((modes.len(), add_shoulders(density, modes, shoulders, rng)?))
+            if sampler == Sampler::Auto && !is_known && !hierarchy::is_mode_a_guide(density, &mut starts[0], rng) {
+                return Ok(None);
+            }
+            let modes = search::modes(density, &starts, !is_known && offered.is_empty(), &settings, rng)?;
+            Ok(Some((modes.len(), add_shoulders(density, modes, shoulders, rng)?)))
         })?;
+        let Some((peaks, modes)) = found else { return self.hierarchy(&offered) };
         let mut run = self.among(&modes)?;
         if peaks > MOST_MODES {
             run.problem.get_or_insert(Problem::ManyModes { most: MOST_MODES });
         }
         Ok(run)
+    }
+
+    /// Warms up from the typical set. The chains begin at `starts`, or at random if there are none.
+    fn hierarchy(&mut self, starts: &[Vec<f64>]) -> Result<Run, Error> {
+        let settings = self.settings;
+        let hmc = self.counting(self.density, |density, rng| hierarchy::warm_up(density, starts, &settings, rng))?;
+        self.hmc_then_nuts(hmc, 1, |attempts| attempts.adaptive(Sampler::Nuts, None, starts, 1))
+    }
+
+    /// What `auto` does with tuned HMC. It turns to `elsewhere` if the chains stay far apart.
+    fn hmc_then_nuts(
+        &mut self,
+        hmc: Hmc<impl Coordinates + Clone>,
+        modes: usize,
+        elsewhere: impl FnOnce(&mut Self) -> Result<Run, Error>,
+    ) -> Result<Run, Error> {
+        let suits_hmc = policy::suits_hmc(hmc.trajectory.steps());
+        if suits_hmc {
+            let run = self.hmc(hmc.clone(), true)?;
+            match policy::after_hmc(&run, modes) {
+                Next::Stop => return Ok(run),
+                Next::StartAfresh => return elsewhere(self),
+                Next::WhitenedNuts => {}
+            }
+        }
+        self.adaptive(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, suits_hmc.into())
     }
 
     fn among(&mut self, modes: &[Mode]) -> Result<Run, Error> {
@@ -146,20 +177,12 @@ impl<'a> Attempts<'a> {
         match sampler {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
             Sampler::Auto if !self.persists => self.hmc(hmc, true),
-            Sampler::Auto if policy::suits_hmc(hmc.trajectory.steps()) => {
-                let run = self.hmc(hmc.clone(), true)?;
-                match policy::after_hmc(&run, normals.len()) {
-                    Next::Stop => Ok(run),
-                    Next::NutsFromRandomStarts => self.adaptive(Sampler::Nuts, None, &[], 1),
-                    Next::WhitenedNuts => self.adaptive(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 1),
-                }
-            }
-            Sampler::Auto => self.adaptive(Sampler::WhitenedNuts, Some(&hmc.whitening), &hmc.starts, 0),
+            Sampler::Auto => self.hmc_then_nuts(hmc, normals.len(), |attempts| attempts.hierarchy(&[])),
             _ => self.adaptive(sampler, Some(&hmc.whitening), &hmc.starts, 0),
         }
     }
 
-    fn hmc(&mut self, mut hmc: Hmc, has_alternative: bool) -> Result<Run, Error> {
+    fn hmc(&mut self, mut hmc: Hmc<impl Coordinates>, has_alternative: bool) -> Result<Run, Error> {
         let tuned = hmc.trajectory.step_size;
         self.while_diverging(&HMC_STEP_FACTORS, |attempts, factor, is_last| {
             hmc.trajectory.step_size = factor * tuned;
@@ -171,7 +194,7 @@ impl<'a> Attempts<'a> {
     fn adaptive(
         &mut self,
         sampler: Sampler,
-        whitening: Option<&Whitening>,
+        whitening: Option<&dyn Coordinates>,
         starts: &[Vec<f64>],
         skipped: usize,
     ) -> Result<Run, Error> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Whitening, chains::Kernel, nuts};
+use crate::{chains::Kernel, coordinates::Coordinates, nuts};
 
 /// What a sampler that does its own warm-up is given.
 #[derive(Clone, Copy)]
@@ -10,7 +10,7 @@ pub(crate) struct Tuning<'a> {
     pub sampler: Sampler,
     pub target_acceptance: f64,
     /// A whitening to build on.
-    pub whitening: Option<&'a Whitening>,
+    pub whitening: Option<&'a dyn Coordinates>,
     /// Where the chains start, in turn. They start at random if there are none.
     pub starts: &'a [Vec<f64>],
 }

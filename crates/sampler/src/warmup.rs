@@ -10,10 +10,11 @@ use rand::SeedableRng;
 
 use crate::{
     CHAINS, LogDensity, Random, Whitening,
+    coordinates::{Coordinates, Whitened},
     cubic::Cubic,
     density::is_usable,
-    hmc::{Hmc, MAX_STEPS, Trajectory},
-    whitening::{Whitened, map_eigenvalues},
+    hmc::{Hmc, Trajectory},
+    whitening::{fisher_metric, map_eigenvalues},
 };
 
 /// Draws for each chain in successive rounds, after each of which the whitening is revised.
@@ -23,10 +24,10 @@ const TARGET_ACCEPTANCE: f64 = 0.85;
 const NEARLY_NORMAL: f64 = 0.06;
 
 /// What a round of warm-up saw, in whitened coordinates, with a column for each draw.
-struct Round {
-    positions: DMatrix<f64>,
-    gradients: DMatrix<f64>,
-    acceptance: f64,
+pub(crate) struct Round {
+    pub positions: DMatrix<f64>,
+    pub gradients: DMatrix<f64>,
+    pub acceptance: f64,
 }
 
 /// Starts each chain at a draw from one of `normals`, taken in turn.
@@ -46,7 +47,7 @@ pub(crate) fn start_around(density: &dyn LogDensity, normals: &[Whitening], rng:
         x.data.into()
     };
     let starts = normals.iter().cycle().take(CHAINS).map(&mut start).collect();
-    Hmc { whitening: normals[0].clone(), cubic: None, trajectory: Trajectory::QUARTER_TURN, starts }
+    Hmc { name: "whitened-hmc", whitening: normals[0].clone(), cubic: None, trajectory: Trajectory::QUARTER_TURN, starts }
 }
 
 /// HMC that follows a cubic expansion, where gradients are costly and the expansion is good.
@@ -74,7 +75,8 @@ pub(crate) fn tune(density: &dyn LogDensity, hmc: &mut Hmc, rng: &mut Random) {
     explore(density, hmc, ROUNDS[1], true, rng);
 }
 
-fn explore(density: &dyn LogDensity, hmc: &mut Hmc, draws: usize, adapt: bool, rng: &mut Random) -> Round {
+/// Takes `draws` with each chain, and tunes the step if it is to `adapt`.
+pub(crate) fn explore(density: &dyn LogDensity, hmc: &mut Hmc<impl Coordinates>, draws: usize, adapt: bool, rng: &mut Random) -> Round {
     let mut chains: Vec<_> = (0..CHAINS).map(|chain| hmc.chain(density, chain, Random::from_rng(rng))).collect();
     let mut positions = DMatrix::zeros(density.dim(), CHAINS * draws);
     let mut gradients = positions.clone();
@@ -92,24 +94,20 @@ fn explore(density: &dyn LogDensity, hmc: &mut Hmc, draws: usize, adapt: bool, r
             // Robbins–Monro on the log of the step.
             let step_size = trajectory.step_size * ((acceptance - TARGET_ACCEPTANCE) * 4.0 / (draw as f64 + 4.0)).exp();
             trajectory.step_size = step_size.min(FRAC_PI_2);
-            trajectory.duration = trajectory.duration.min(MAX_STEPS * step_size);
+            trajectory.duration = trajectory.duration.min(trajectory.most_steps * step_size);
         }
     }
     let mut starts = hmc.starts.clone();
     for (start, chain) in starts.iter_mut().zip(chains) {
-        hmc.whitening.unwhiten(&chain.here.z, start);
+        hmc.whitening.forward(&chain.here.z, start, &mut Vec::new());
     }
     (hmc.starts, hmc.trajectory) = (starts, trajectory);
     Round { positions, gradients, acceptance: total_acceptance / draws as f64 }
 }
 
-/// Takes the geometric mean of the draws' covariance and the inverse of the gradients', which
-/// minimises the Fisher divergence from a standard normal (Seyboldt, Carlson and Carpenter).
 fn revise_whitening(hmc: &mut Hmc, round: &Round) -> Option<()> {
     let (spread, force) = (covariance_within_chains(&round.positions), covariance_within_chains(&round.gradients));
-    let half = map_eigenvalues(force.clone(), f64::sqrt)?;
-    let inverse_half = map_eigenvalues(force, |value| value.sqrt().recip())?;
-    let metric = &inverse_half * map_eigenvalues(&half * &spread * &half, f64::sqrt)? * &inverse_half;
+    let metric = fisher_metric(&spread, force)?;
     let root = map_eigenvalues(metric.clone(), f64::sqrt)?;
     let inverse_root = map_eigenvalues(metric, |value| value.sqrt().recip())?;
     let mut widest: f64 = 0.0;

@@ -1,8 +1,8 @@
 //! The linear change of coordinates that makes a posterior look like a standard normal.
 
-use nalgebra::{DMatrix, DVector};
+use nalgebra::{DMatrix, DVector, DVectorView};
 
-use crate::{LogDensity, Random, standard_normal};
+use crate::{Random, coordinates::Coordinates, standard_normal};
 
 /// A normal approximation, as the map x = centre + root z from a standard normal z.
 #[derive(Clone, Debug)]
@@ -45,47 +45,33 @@ impl Whitening {
     }
 }
 
-/// A log-density seen in whitened coordinates.
-pub(crate) struct Whitened<'a> {
-    pub density: &'a dyn LogDensity,
-    pub whitening: &'a Whitening,
-    x: Vec<f64>,
-    gradient: Vec<f64>,
-}
-
-impl<'a> Whitened<'a> {
-    pub fn new(density: &'a dyn LogDensity, whitening: &'a Whitening) -> Self {
-        Self { density, whitening, x: vec![0.0; density.dim()], gradient: vec![0.0; density.dim()] }
+impl Coordinates for Whitening {
+    fn forward(&self, z: &[f64], x: &mut [f64], _: &mut Vec<f64>) -> f64 {
+        self.unwhiten(z, x);
+        0.0
     }
 
-    pub fn value(&mut self, z: &[f64]) -> f64 {
-        self.whitening.unwhiten(z, &mut self.x);
-        self.density.value(&self.x)
-    }
-
-    pub fn log_density(&mut self, z: &[f64], gradient: &mut [f64]) -> f64 {
-        self.whitening.unwhiten(z, &mut self.x);
-        let value = self.density.log_density(&self.x, &mut self.gradient);
-        for (slope, column) in gradient.iter_mut().zip(self.whitening.root.as_slice().chunks_exact(z.len())) {
-            *slope = dot(column, &self.gradient);
+    fn pull_back(&self, slopes: &mut [f64], _: &[f64], gradient: &mut [f64]) {
+        for (slope, column) in gradient.iter_mut().zip(self.root.as_slice().chunks_exact(slopes.len())) {
+            *slope = dot(column, slopes);
         }
-        value
     }
 
-    /// The gradient at the point whose only non-zero coordinates are those given.
-    pub fn gradient_at(&mut self, coordinates: &[(usize, f64)]) -> DVector<f64> {
-        let mut z = vec![0.0; self.x.len()];
-        coordinates.iter().for_each(|&(k, value)| z[k] = value);
-        let mut gradient = DVector::zeros(z.len());
-        if !self.log_density(&z, gradient.as_mut_slice()).is_finite() {
-            gradient.fill(f64::NAN);
-        }
-        gradient
+    fn inverse(&self, x: &[f64]) -> Vec<f64> {
+        self.whiten(x).data.into()
     }
 }
 
 pub(crate) fn dot(a: &[f64], b: &[f64]) -> f64 {
-    a.iter().zip(b).map(|(a, b)| a * b).sum()
+    DVectorView::from(a).dot(&DVectorView::from(b))
+}
+
+/// The geometric mean of the draws' covariance and the inverse of the gradients'. Whitening by it minimises the Fisher
+/// divergence from a standard normal (Seyboldt, Carlson and Carpenter).
+pub(crate) fn fisher_metric(spread: &DMatrix<f64>, force: DMatrix<f64>) -> Option<DMatrix<f64>> {
+    let half = map_eigenvalues(force.clone(), f64::sqrt)?;
+    let inverse_half = map_eigenvalues(force, |value| value.sqrt().recip())?;
+    Some(&inverse_half * map_eigenvalues(&half * spread * &half, f64::sqrt)? * &inverse_half)
 }
 
 /// Applies `function` to the eigenvalues of a symmetric matrix. `None` if it is not finite.

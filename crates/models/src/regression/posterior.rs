@@ -341,6 +341,10 @@ impl LogDensity for RegressionPosterior<'_> {
         known.into_iter().chain(self.lines.iter().map(|line| self.start_at(line))).collect()
     }
 
+    fn knows_its_modes(&self) -> bool {
+        true
+    }
+
     fn shoulders(&self) -> Vec<Whitening> {
         self.lines.iter().filter_map(|line| self.shoulder(line)).collect()
     }

@@ -1,0 +1,80 @@
+//! Draws of warm-up, with their gradients.
+
+use nalgebra::{DMatrix, DVector};
+
+use super::learnt::Layer;
+use crate::LogDensity;
+
+/// A coordinate that the density ignores has no gradient to give it a scale.
+const LARGEST_SD: f64 = 1e10;
+
+/// Each has a column for each draw.
+#[derive(Clone)]
+pub(super) struct Sample {
+    pub positions: DMatrix<f64>,
+    pub gradients: DMatrix<f64>,
+}
+
+impl Sample {
+    pub fn new(density: &dyn LogDensity, positions: DMatrix<f64>) -> Self {
+        let mut sample = Self { gradients: positions.clone(), positions };
+        sample.each_draw(|x, gradient| _ = density.log_density(x, gradient));
+        sample
+    }
+
+    fn each_draw(&mut self, mut work: impl FnMut(&mut [f64], &mut [f64])) {
+        let dim = self.positions.nrows();
+        let draws = self.positions.as_mut_slice().chunks_mut(dim).zip(self.gradients.as_mut_slice().chunks_mut(dim));
+        draws.for_each(|(x, gradient)| work(x, gradient));
+    }
+
+    /// Some evenly spaced draws and their gradients.
+    pub fn thinned(&self, count: usize) -> impl ExactSizeIterator<Item = (DVector<f64>, DVector<f64>)> {
+        let draws = (0..count).map(move |k| (2 * k + 1) * self.positions.ncols() / (2 * count));
+        draws.map(|draw| (self.positions.column(draw).into(), self.gradients.column(draw).into()))
+    }
+
+    /// Each coordinate's sd given the others, since the variance of a gradient is the mean curvature.
+    pub fn conditional_sds(&self) -> DVector<f64> {
+        self.gradients.column_variance().map(|variance| variance.sqrt().recip().min(LARGEST_SD))
+    }
+
+    /// Minus the covariance of a coordinate and its gradient, on average. It is 1 in the typical set (Stein's identity),
+    /// and far more while the chains are still falling towards it.
+    pub fn temperature(&self) -> f64 {
+        let mut centred = self.clone();
+        centred.centre();
+        -centred.positions.dot(&centred.gradients) / self.positions.len() as f64
+    }
+
+    pub fn sd(&self, coordinate: usize) -> f64 {
+        self.positions.row(coordinate).variance().sqrt()
+    }
+
+    pub fn centre(&mut self) {
+        for all in [&mut self.positions, &mut self.gradients] {
+            let mean = all.column_mean();
+            all.column_iter_mut().for_each(|mut column| column -= &mean);
+        }
+    }
+
+    /// Measures each coordinate in new `units`.
+    pub fn divide(&mut self, units: &DVector<f64>) {
+        self.each_draw(|x, gradient| {
+            for ((x, slope), unit) in x.iter_mut().zip(gradient).zip(units.as_slice()) {
+                (*x, *slope) = (*x / unit, *slope * unit);
+            }
+        });
+    }
+
+    /// Expresses it in the coordinates of a `layer`.
+    pub fn pass_through(&mut self, layer: &dyn Layer) {
+        let mut tape = Vec::new();
+        self.each_draw(|x, gradient| {
+            layer.inverse(x);
+            tape.clear();
+            layer.forward(&mut x.to_vec(), &mut tape);
+            layer.pull_back(gradient, &tape);
+        });
+    }
+}
