@@ -1,9 +1,10 @@
 //! All that differs between R and Python on this side of the pipes.
 
-use std::{env, ffi::OsString, fmt, path::Path};
+use std::{ffi::OsString, fmt};
 
 use rand::{Rng, RngExt};
 use simnuts_analysis::{Random, options::Settings};
+use simnuts_store::programs;
 
 use crate::value::{Value, Vector};
 
@@ -40,22 +41,15 @@ impl Language {
     /// The environment variable that names its program.
     pub fn variable(self) -> &'static str {
         match self {
-            Self::R => "SIMNUTS_RSCRIPT",
-            Self::Python => "SIMNUTS_PYTHON",
+            Self::R => programs::RSCRIPT_VARIABLE,
+            Self::Python => programs::PYTHON_VARIABLE,
         }
     }
 
     pub fn program(self) -> OsString {
-        // pip puts this program beside the Python that has the user's packages.
-        let beside = || Some(env::current_exe().ok()?.with_file_name("python3")).filter(|path| path.is_file());
-        match (env::var_os(self.variable()), self) {
-            // The worker starts in another folder.
-            (Some(chosen), _) if Path::new(&chosen).components().count() > 1 => {
-                std::path::absolute(&chosen).map_or(chosen, Into::into)
-            }
-            (Some(chosen), _) => chosen,
-            (None, Self::R) => "Rscript".into(),
-            (None, Self::Python) => beside().map_or_else(|| "python3".into(), Into::into),
+        match self {
+            Self::R => programs::rscript(),
+            Self::Python => programs::python(),
         }
     }
 

@@ -9,7 +9,9 @@ mod files;
 mod frame;
 mod input;
 mod lock;
+mod named;
 mod parquet_io;
+pub mod programs;
 mod replace;
 
 pub use error::{InputError, did_you_mean, option, spell_options_as_flags};
@@ -17,5 +19,6 @@ pub use files::{read_shared, read_text, sync_folder, write_atomically};
 pub use frame::{Column, Frame, Labels};
 pub use input::{Cells, Kind, Order, Source, Table, is_same_name, parse_number};
 pub use lock::{Lock, lock_folder};
+pub use named::{Values, as_factor, json_factor, json_number, parse_json, read_json};
 pub use parquet_io::{ParquetWriter, write_parquet_in_batches};
 pub use replace::{finish_replacing, replace_files};
