@@ -122,6 +122,10 @@ impl Run {
         self.divergences() as f64 > MAX_DIVERGENT_SHARE * self.draw_count() as f64
     }
 
+    pub(crate) fn too_many_divergences(&self) -> Option<Problem> {
+        self.diverges().then(|| Problem::Divergences { count: self.divergences(), draws: self.draw_count() })
+    }
+
     /// Whether the divergences are more than bad luck at a rate that the rule allows.
     pub(crate) fn keeps_diverging(&self) -> bool {
         self.divergences() as f64 > 3.0 + 1.2 * MAX_DIVERGENT_SHARE * self.draw_count() as f64
@@ -179,9 +183,8 @@ impl Run {
         target: usize,
         landmarks: &[Vec<f64>],
     ) -> Option<Problem> {
-        let divergences = || Problem::Divergences { count: self.divergences(), draws: self.draw_count() };
         (self.objection(density))
-            .or_else(|| self.diverges().then(divergences))
+            .or_else(|| self.too_many_divergences())
             .or_else(|| self.poor_mixing(target))
             .or_else(|| self.poor_jumping(summarizer))
             .or_else(|| self.unvisited(landmarks))

@@ -43,7 +43,8 @@ pub(crate) struct Trajectory {
 }
 
 impl Trajectory {
-    pub const QUARTER_TURN: Self = Self { duration: FRAC_PI_2, jitter: 0.1, step_size: FRAC_PI_2 / 2.0, most_steps: MAX_STEPS };
+    pub const QUARTER_TURN: Self =
+        Self { duration: FRAC_PI_2, jitter: 0.1, step_size: FRAC_PI_2 / 2.0, most_steps: MAX_STEPS };
 
     pub fn steps(&self) -> f64 {
         self.duration / self.step_size

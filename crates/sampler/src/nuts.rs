@@ -123,9 +123,7 @@ impl<S: nuts_rs::Settings> Kernel for Nuts<'_, S> {
         let Self { tuning: Tuning { whitening, starts, .. }, ref settings, discarded } = *self;
         let start = starts.iter().cycle().nth(index).cloned().map_or_else(|| usable_start(density, &mut rng), Ok)?;
         let (mut target, mut start) = match whitening {
-            Some(whitening) => {
-                (Target::Whitened(Whitened::new(density, whitening)), whitening.inverse(&start))
-            }
+            Some(whitening) => (Target::Whitened(Whitened::new(density, whitening)), whitening.inverse(&start)),
             None => (Target::Plain(density), start),
         };
         // nuts-rs takes its first metric from the gradient, and refuses a component that is zero.

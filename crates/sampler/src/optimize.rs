@@ -3,10 +3,7 @@
 use nalgebra::{DMatrix, DVector};
 
 use crate::{
-    Error, LogDensity, Random, Whitening,
-    coordinates::Whitened,
-    density::is_usable,
-    whitening::map_eigenvalues,
+    Error, LogDensity, Random, Whitening, coordinates::Whitened, density::is_usable, whitening::map_eigenvalues,
 };
 
 /// A mode with this much less log mass than the heaviest is left out,

@@ -3,7 +3,7 @@
 use std::panic::resume_unwind;
 
 use crate::{
-    CHAINS, LogDensity, MAX_RHAT, Problem,
+    CHAINS, LogDensity, MAX_RHAT, MIN_ESS, Problem, Settings,
     diagnostics::{Summarizer, Summary},
 };
 
@@ -70,6 +70,20 @@ impl Run {
         let (names, further) = (density.names(), density.further());
         let (summaries, derived, chains) = (Vec::new(), Vec::new(), vec![Draws::default(); CHAINS]);
         Self { sampler, names, further, summaries, derived, chains, evaluations: 0, problem: None }
+    }
+
+    /// Chains of one length from another sampler, judged by the convergence rule. An odd first draw is left out.
+    pub fn judged(density: &dyn LogDensity, mut chains: Vec<Draws>) -> Self {
+        let mut run = Self::empty("", density);
+        for chain in chains.iter_mut().filter(|chain| chain.steps.len() % 2 == 1) {
+            chain.steps.remove(0);
+            chain.reported.drain(..run.names.len());
+        }
+        let summarizer = Summarizer::new(chains.len(), chains[0].steps.len(), Settings::default().level);
+        run.chains = chains;
+        run.summarize(&(0..run.names.len()).collect::<Vec<_>>(), &summarizer, 1);
+        run.problem = run.too_many_divergences().or_else(|| run.poor_mixing(MIN_ESS));
+        run
     }
 
     /// The number of draws over all chains.

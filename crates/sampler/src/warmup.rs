@@ -47,7 +47,13 @@ pub(crate) fn start_around(density: &dyn LogDensity, normals: &[Whitening], rng:
         x.data.into()
     };
     let starts = normals.iter().cycle().take(CHAINS).map(&mut start).collect();
-    Hmc { name: "whitened-hmc", whitening: normals[0].clone(), cubic: None, trajectory: Trajectory::QUARTER_TURN, starts }
+    Hmc {
+        name: "whitened-hmc",
+        whitening: normals[0].clone(),
+        cubic: None,
+        trajectory: Trajectory::QUARTER_TURN,
+        starts,
+    }
 }
 
 /// HMC that follows a cubic expansion, where gradients are costly and the expansion is good.
@@ -76,7 +82,13 @@ pub(crate) fn tune(density: &dyn LogDensity, hmc: &mut Hmc, rng: &mut Random) {
 }
 
 /// Takes `draws` with each chain, and tunes the step if it is to `adapt`.
-pub(crate) fn explore(density: &dyn LogDensity, hmc: &mut Hmc<impl Coordinates>, draws: usize, adapt: bool, rng: &mut Random) -> Round {
+pub(crate) fn explore(
+    density: &dyn LogDensity,
+    hmc: &mut Hmc<impl Coordinates>,
+    draws: usize,
+    adapt: bool,
+    rng: &mut Random,
+) -> Round {
     let mut chains: Vec<_> = (0..CHAINS).map(|chain| hmc.chain(density, chain, Random::from_rng(rng))).collect();
     let mut positions = DMatrix::zeros(density.dim(), CHAINS * draws);
     let mut gradients = positions.clone();

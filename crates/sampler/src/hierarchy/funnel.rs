@@ -90,7 +90,13 @@ pub(super) fn is_pull(response: f64, own_response: f64) -> bool {
 
 impl Funnel {
     /// Looks down `scale` from `x`. It takes a gradient for each coordinate whose force grows there.
-    pub fn find(density: &mut Whitened, x: &DVector<f64>, sds: &DVector<f64>, scale: usize, towards: f64) -> Option<Self> {
+    pub fn find(
+        density: &mut Whitened,
+        x: &DVector<f64>,
+        sds: &DVector<f64>,
+        scale: usize,
+        towards: f64,
+    ) -> Option<Self> {
         let halfway = Neck::at_depth(density, x, scale, DEPTH.copysign(towards)).gradient;
         let mut neck = Neck::new(density, x, scale, towards);
         let growth = |k: usize| (k, (neck.gradient[k] / halfway[k]).ln() / DEPTH);
@@ -98,7 +104,9 @@ impl Funnel {
         governed.retain(|own| own.1.is_finite() && own.1 > LEAST_EXPONENT);
         governed.sort_by(|a, b| a.1.total_cmp(&b.1));
         // What the effects are tied to feels a force that grows half as fast, so the faster group counts for more.
-        let groups = governed.chunk_by(|a, b| b.1 - a.1 < SAME_EXPONENT / 2.0).map(|own| (own.len() as f64, own[own.len() / 2].1));
+        let groups = governed
+            .chunk_by(|a, b| b.1 - a.1 < SAME_EXPONENT / 2.0)
+            .map(|own| (own.len() as f64, own[own.len() / 2].1));
         let (_, exponent) = groups.max_by(|a, b| (a.0 * a.1.powi(2)).total_cmp(&(b.0 * b.1.powi(2))))?;
         governed.retain(|own| (own.1 - exponent).abs() < SAME_EXPONENT);
         governed.sort_by_key(|own| own.0);
@@ -106,7 +114,8 @@ impl Funnel {
         let with_parents = |&(k, _): &(usize, f64)| {
             // The Hessian is symmetric, so this column also tells what pulls on k.
             let pulls = neck.response(&[k], sds).component_mul(sds);
-            let parents = governed.iter().map(|own| own.0).filter(|&other| other != k && is_pull(pulls[other], pulls[k]));
+            let parents =
+                governed.iter().map(|own| own.0).filter(|&other| other != k && is_pull(pulls[other], pulls[k]));
             let parents: Vec<_> = parents.take(MOST_PARENTS + 1).collect();
             (pulls[k] > 0.0 && parents.len() <= MOST_PARENTS).then_some((k, parents))
         };
@@ -120,6 +129,11 @@ impl Funnel {
             }
         }
         let places = |flags: Vec<bool>| (0..flags.len()).filter(|&k| flags[k]).collect();
-        Some(Self { scale, exponent: exponent.copysign(towards), effects: places(is_effect), parents: places(is_parent) })
+        Some(Self {
+            scale,
+            exponent: exponent.copysign(towards),
+            effects: places(is_effect),
+            parents: places(is_parent),
+        })
     }
 }

@@ -163,7 +163,8 @@ mod tests {
                 z[k] += step;
                 (whitened.value(z.as_slice()), whitened.unwhiten(z.as_slice(), x.as_mut_slice()), x)
             };
-            let ((_, log_jacobian, x), pairs) = (at(0, 0.0), (0..31).map(|k| (at(k, 1e-5), at(k, -1e-5))).collect_vec());
+            let ((_, log_jacobian, x), pairs) =
+                (at(0, 0.0), (0..31).map(|k| (at(k, 1e-5), at(k, -1e-5))).collect_vec());
             assert!((DVector::from_vec(learnt.inverse(x.as_slice())) - &z).amax() < 1e-8);
             let slopes = DVector::from_fn(31, |k, _| (pairs[k].0.0 - pairs[k].1.0) / 2e-5);
             assert!((whitened.gradient(z.as_slice()) - &slopes).amax() < 1e-5 * slopes.amax());

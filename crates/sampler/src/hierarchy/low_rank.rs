@@ -52,7 +52,8 @@ impl LowRank {
         standard.divide(&scales);
         // What lies outside the directions is nearly independent, where the ratio of the two spreads has no noise.
         let basis = unexplained_directions(&standard, rng);
-        let outside = |all: &DMatrix<f64>| mean_squares(all - &basis * (basis.transpose() * all)).add_scalar(LEAST_VARIANCE);
+        let outside =
+            |all: &DMatrix<f64>| mean_squares(all - &basis * (basis.transpose() * all)).add_scalar(LEAST_VARIANCE);
         let correction = outside(&standard.positions).zip_map(&outside(&standard.gradients), |x, g| (x / g).powf(0.25));
         standard.divide(&correction);
         scales.component_mul_assign(&correction);
@@ -64,7 +65,8 @@ impl LowRank {
             (&within * within.transpose() + DMatrix::identity(rank, rank) * RIDGE) / draws
         };
         let spread = covariance(&standard.positions);
-        let metric = fisher_metric(&spread, covariance(&standard.gradients))?.try_symmetric_eigen(f64::EPSILON, 200 * rank)?;
+        let metric =
+            fisher_metric(&spread, covariance(&standard.gradients))?.try_symmetric_eigen(f64::EPSILON, 200 * rank)?;
         let (mut directions, mut widest) = (Vec::new(), 1_f64);
         for (direction, &variance) in metric.eigenvectors.column_iter().zip(&metric.eigenvalues) {
             if variance.ln().abs() > 2.0 * LEAST_STRETCH.ln() {

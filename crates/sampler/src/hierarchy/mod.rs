@@ -107,10 +107,12 @@ pub(crate) fn warm_up(
             (hmc.whitening, duration) = (learnt, FRAC_PI_2 * widest.min(WIDEST_VARIANCE).sqrt());
         }
         hmc.trajectory.duration = duration;
-        positions = explore(density, &mut hmc, draws, true, rng).positions;
-        calm_rounds += usize::from(positions.map(|z| z * z).column_mean().max() < SURPRISING);
-        for x in positions.as_mut_slice().chunks_mut(density.dim()) {
-            hmc.whitening.forward(&x.to_owned(), x, &mut Vec::new());
+        let whitened = explore(density, &mut hmc, draws, true, rng).positions;
+        calm_rounds += usize::from(whitened.map(|z| z * z).column_mean().max() < SURPRISING);
+        positions = whitened.clone();
+        for (z, x) in whitened.as_slice().chunks(density.dim()).zip(positions.as_mut_slice().chunks_mut(density.dim()))
+        {
+            hmc.whitening.forward(z, x, &mut Vec::new());
         }
     }
     hmc.trajectory.duration = duration;

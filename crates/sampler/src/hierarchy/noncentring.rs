@@ -73,7 +73,9 @@ impl Noncentring {
         layer.read_prior(Neck::new(density, &sample.positions.column_mean(), scale, exponent), funnel, &sds);
         layer.read_curvature(density, sample, &sds, rng);
         layer.read_pulls(sample);
-        let is_sound = |own: &Effect| own.prior > 0.0 && (own.prior + own.data + own.offset + own.pull + own.root_pull).is_finite();
+        let is_sound = |own: &Effect| {
+            own.prior > 0.0 && (own.prior + own.data + own.offset + own.pull + own.root_pull).is_finite()
+        };
         layer.effects.iter().all(is_sound).then_some(layer)
     }
 
@@ -136,7 +138,6 @@ impl Noncentring {
     pub fn narrowing(&self) -> f64 {
         self.effects.iter().map(|own| own.prior / (own.prior + own.data)).sum::<f64>() * self.exponent.abs() / 2.0
     }
-
 }
 
 impl Layer for Noncentring {
