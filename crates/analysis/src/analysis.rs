@@ -3,9 +3,9 @@
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
-use simnuts_store::{Column, Frame, Table};
+use simnuts_store::{Column, Frame, bad_input};
 
-use crate::{Context, Figure, Fit, Model, Outcome, Reading, Status, estimates::EstimateRows};
+use crate::{Context, Data, Figure, Fit, Model, Outcome, Reading, Status, estimates::EstimateRows};
 
 /// One method's result on a data set.
 #[derive(Clone, Debug)]
@@ -42,21 +42,29 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// Fits a model to a table. It is an error if no method gives numbers.
-    pub fn of(model: &dyn Model, table: &Table, context: &Context) -> Result<Self> {
-        let Reading { remarks, warning, figures, methods } = model.read(table)?;
+    /// Fits a model to a data set. It is an error if no method gives numbers.
+    pub fn of(model: &dyn Model, data: &Data, context: &Context) -> Result<Self> {
+        let Reading { remarks, warning, figures, methods } = data.read_by(model)?;
         let results = methods.into_iter().map(|method| {
             let (outcome, fit) = Outcome::of(method.parameters.iter().map(|_| f64::NAN), || (method.fit)(context));
             MethodResult { method: method.name, parameters: method.parameters, outcome, fit }
         });
         let results = results.collect_vec();
         if results.iter().all(|own| own.outcome.status == Status::Failed) {
-            return Err(table.error(
-                results.iter().map(|own| format!("{} failed: {}", own.method, own.outcome.message)).join("; "),
-            ));
+            let causes = results.iter().map(|own| format!("{} failed: {}", own.method, own.outcome.message));
+            bad_input!("{}: {}", data.name(), causes.format("; "));
         }
-        let (title, warnings) = (table.file().into(), warning.into_iter().collect());
-        Ok(Self { title, level: context.level, remarks, warnings, figures, results, ..Self::default() })
+        let (title, warnings) = (data.name().into(), warning.into_iter().collect());
+        Ok(Self {
+            title,
+            level: context.level,
+            remarks,
+            warnings,
+            figures,
+            results,
+            files: model.files(),
+            ..Self::default()
+        })
     }
 
     /// Whether some method gave numbers that should not be trusted.

@@ -143,7 +143,7 @@ impl<G: Generator> OnFile<G> {
         ];
         let (about, notes) =
             (format!("Apply the methods of `{name}`"), format!("Methods: {}.", design.names().join(", ")));
-        Manual { title: name.into(), about, notes, flags }
+        Manual { title: name.into(), about, notes, operand: None, flags }
     }
 
     pub fn new(design: Arc<Design<G>>, read: Read<G>, FileOptions { mut methods, set }: FileOptions) -> Result<Self> {

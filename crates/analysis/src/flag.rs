@@ -67,6 +67,8 @@ pub struct Manual {
     pub about: String,
     /// Examples and anything further.
     pub notes: String,
+    /// An option that comes first on the command line, with no flag. The data then follow `--data`, and may be left out.
+    pub operand: Option<Flag>,
     /// Its options.
     pub flags: Vec<Flag>,
 }

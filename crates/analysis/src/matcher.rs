@@ -54,7 +54,7 @@ impl Matcher {
 
     /// For each parameter, its place among a method's `names`. A renaming comes first, then the very name, and then
     /// another spelling of it.
-    fn places(&self, names: &[String]) -> Result<Vec<Option<usize>>> {
+    pub fn places(&self, names: &[String]) -> Result<Vec<Option<usize>>> {
         require!(!names.is_empty(), "it gave no estimates");
         let is_free = |name: &String| !self.renamed.contains_key(name);
         let spellings = std::cell::LazyCell::new(|| {

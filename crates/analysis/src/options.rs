@@ -107,7 +107,7 @@ impl Resolved {
 }
 
 /// Builds a `T` from its defaults and the `given` values.
-pub(crate) fn resolve<T: Serialize + DeserializeOwned + Default>(given: &Settings) -> Result<(T, Resolved)> {
+pub fn resolve<T: Serialize + DeserializeOwned + Default>(given: &Settings) -> Result<(T, Resolved)> {
     let as_settings = |value: &T| anyhow::Ok(serde_json::to_value(value)?.as_object().cloned().unwrap_or_default());
     let defaults = as_settings(&T::default())?;
     if let Some(unknown) = given.keys().find(|key| !defaults.contains_key(*key)) {

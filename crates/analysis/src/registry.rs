@@ -1,6 +1,6 @@
 //! The generators, methods and models that can be named, with their types erased.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -9,7 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use simnuts_store::{bad_input, did_you_mean};
 
 use crate::{
-    Design, Generator, Manual, Model, Prepared, Scenario, TableGenerator,
+    Design, Generator, Manual, Model, Prepared, Program, Scenario, TableGenerator,
     design::OnFile,
     options::{Resolved, Settings, normalized, resolve},
 };
@@ -17,6 +17,12 @@ use crate::{
 type BuildModel = Arc<dyn Fn(&Settings) -> Result<(Box<dyn Model>, Resolved)> + Send + Sync>;
 type BuildScenario = Arc<dyn Fn(&Settings) -> Result<(Arc<dyn Scenario>, Resolved)> + Send + Sync>;
 type ResolveOptions = Arc<dyn Fn(&str, &Settings) -> Result<Resolved> + Send + Sync>;
+
+/// Makes a program of a file, given its name, the folder that names are relative to, a way to read files by name, and a
+/// method's options.
+pub type LoadProgram =
+    fn(&str, &Path, &mut dyn FnMut(&str) -> Result<Vec<u8>>, &Settings) -> Result<(Box<dyn Program>, Resolved)>;
+type IsProgram = fn(&str) -> bool;
 
 #[derive(Clone)]
 struct GeneratorEntry {
@@ -33,6 +39,7 @@ pub struct Registry {
     models: IndexMap<String, (Manual, BuildModel)>,
     /// A model's name, and some of its options.
     presets: IndexMap<String, (String, Settings)>,
+    programs: Vec<(IsProgram, LoadProgram)>,
 }
 
 impl Registry {
@@ -88,6 +95,17 @@ impl Registry {
     pub fn with_preset(mut self, name: &str, model: &str, options: Settings) -> Self {
         self.presets.insert(name.into(), (model.into(), options));
         self
+    }
+
+    /// Makes each file whose name `is_program` a method of every generator.
+    pub fn with_programs(mut self, is_program: IsProgram, load: LoadProgram) -> Self {
+        self.programs.push((is_program, load));
+        self
+    }
+
+    /// How to load a method, if it is a program.
+    pub fn program_loader(&self, method: &str) -> Option<LoadProgram> {
+        self.programs.iter().find(|own| own.0(method)).map(|own| own.1)
     }
 
     /// Each model's name and help.

@@ -1,15 +1,16 @@
 //! `fit`: a subcommand for each model in the registry, with the flags that its manual lists.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, builder::PossibleValuesParser, value_parser};
+use itertools::Itertools;
 use serde_json::Value;
 use simnuts_analysis::{
-    Analysis, Context, Flag, Registry, Shape,
+    Analysis, Context, Data, Flag, Registry, Shape,
     options::{Settings, describe},
 };
-use simnuts_store::{Source, Table, spell_options_as_flags};
+use simnuts_store::{Source, spell_options_as_flags};
 
 use crate::{
     Ending,
@@ -20,7 +21,8 @@ use crate::{
 #[derive(clap::Args)]
 struct Shared {
     /// A CSV, TSV, xlsx or Parquet file
-    data: PathBuf,
+    #[arg(required = true)]
+    data: Option<PathBuf>,
     #[command(flatten)]
     out: Out,
     /// The sheet of a workbook
@@ -79,7 +81,12 @@ fn value(flag: &Flag, matches: &ArgMatches) -> Option<Value> {
 /// Gives `fit` its subcommands.
 pub(crate) fn with_models(fit: Command, registry: &Registry) -> Command {
     let model = |(name, manual): (&str, &simnuts_analysis::Manual)| {
-        let command = <Shared as clap::Args>::augment_args(Command::new(name.to_owned()));
+        let mut command = <Shared as clap::Args>::augment_args(Command::new(name.to_owned()));
+        if let Some(operand) = &manual.operand {
+            let help = "A JSON file of values by name, or a CSV, TSV, xlsx or Parquet file";
+            command = command.mut_arg("data", |data| data.long("data").required(false).help(help));
+            command = command.arg(argument(operand).long(None));
+        }
         command.about(&manual.about).after_help(&manual.notes).args(manual.flags.iter().map(argument))
     };
     fit.subcommands(registry.manuals().map(model)).subcommand_required(true).arg_required_else_help(true)
@@ -90,20 +97,26 @@ pub(crate) fn fit(matches: &ArgMatches, registry: &Registry, threads: usize) -> 
     let chosen = registry.manuals().find_map(|(name, manual)| Some((name, manual, matches.subcommand_matches(name)?)));
     let (name, manual, matches) = chosen.expect("clap requires a model");
     let Shared { data, out, sheet, level, seed } = Shared::from_arg_matches(matches)?;
-    let given: Settings =
-        manual.flags.iter().filter_map(|flag| Some((flag.key.into(), value(flag, matches)?))).collect();
+    let flags = manual.operand.iter().chain(&manual.flags);
+    let given: Settings = flags.filter_map(|flag| Some((flag.key.into(), value(flag, matches)?))).collect();
     let (model, options) = registry.model(name, &given)?;
-    let columns = model.columns();
-    let table =
-        Table::read(&Source { path: data.clone(), sheet }, &columns.iter().map(String::as_str).collect::<Vec<_>>())?;
+    let read = match &data {
+        Some(path) => Data::read(&Source { path: path.clone(), sheet }, &*model)?,
+        None => Data::Values("with no --data".into(), Settings::new()),
+    };
 
-    let (cells, options) = (table.fingerprint(), Value::Object(options.all));
-    let mut claim =
-        out.claim(format!("fit {name} to {cells:016x} with {options}, level {level}, seed {seed}"), Some(&data))?;
+    let ((hash, size), options) = (read.fingerprint(), Value::Object(options.all));
+    let files: String = model.files().iter().map(|own| format!("\n{}", String::from_utf8_lossy(&own.1))).collect();
+    let identity = format!("fit {name} to {hash:016x} with {options}, level {level}, seed {seed}{files}");
+    let mut claim = out.claim(identity, data.as_deref())?;
     let context = Context { seed, level, threads, wants_tables: true, ..Context::default() };
-    let title = format!("{}: {}", manual.title, data.file_name().unwrap_or_default().display());
-    let analysis = Analysis { title, ..Analysis::of(&*model, &table, &context)? };
-    claim.add("Data", format_args!("{}, with {} rows whose hash is {cells:016x}", table.file(), table.rows()));
+    let operand = manual.operand.as_ref().and_then(|flag| given.get(flag.key)?.as_str()).map(Path::new);
+    let subjects = operand.into_iter().chain(data.as_deref()).map(|own| own.file_name().unwrap_or_default().display());
+    let title = format!("{}: {}", manual.title, subjects.format(", "));
+    let analysis = Analysis { title, ..Analysis::of(&*model, &read, &context)? };
+    if data.is_some() {
+        claim.add("Data", format_args!("{}, with {size} whose hash is {hash:016x}", read.name()));
+    }
     claim.add("Model", format_args!("{name} {}", describe(&Value::Object(given))));
     claim.add("Level and seed", format_args!("{level}, {seed}"));
     results::deliver(claim, &analysis)?;

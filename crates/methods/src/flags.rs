@@ -8,6 +8,15 @@ pub(crate) fn sampler() -> Flag {
     Flag::new("sampler", Shape::Text, "SAMPLER", "The sampler").or("auto").among(exact.map(Sampler::name))
 }
 
+pub(crate) fn ess() -> Flag {
+    Flag::new("ess", Shape::Count, "N", "The bulk and tail ESS to reach; never below 400").or("2000")
+}
+
+pub(crate) fn exact_labels() -> Flag {
+    let help = "Columns in which labels that differ only in case or spacing are different levels";
+    Flag::new("exact_labels", Shape::Names, "A,B", help)
+}
+
 pub(crate) fn shared() -> [Flag; 4] {
     [
         Flag::new(
@@ -22,12 +31,7 @@ pub(crate) fn shared() -> [Flag; 4] {
             "COLUMN=LEVEL",
             "A category's reference level [default: a stored factor's first, or else the first in sorted order]",
         ),
-        Flag::new(
-            "exact_labels",
-            Shape::Names,
-            "A,B",
-            "Columns in which labels that differ only in case or spacing are different levels",
-        ),
-        Flag::new("ess", Shape::Count, "N", "The bulk and tail ESS to reach; never below 400").or("2000"),
+        exact_labels(),
+        ess(),
     ]
 }

@@ -8,13 +8,14 @@ pub mod feno;
 mod flags;
 pub mod format1;
 pub mod regression;
+mod stan;
 
 pub use bayes::{Sampling, fit_density, problem_from};
 use simnuts_analysis::Registry;
 
 /// The built-in generators, methods and models.
 pub fn registry() -> Registry {
-    [feno::register, regression::register, fanova::register]
+    [feno::register, regression::register, fanova::register, stan::register]
         .into_iter()
         .fold(Registry::default(), |registry, add| add(registry))
 }

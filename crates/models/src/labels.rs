@@ -12,7 +12,8 @@ use unicode_normalization::UnicodeNormalization;
 const MOST_LISTED: usize = 12;
 
 /// A category as it was read.
-pub(crate) struct Category {
+pub struct Category {
+    /// In order.
     pub levels: Vec<String>,
     /// Each row's place among them.
     pub codes: Vec<Option<usize>>,

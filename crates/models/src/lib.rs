@@ -30,3 +30,4 @@ impl<D: DualNum<Primitive = f64> + Copy> Number for D {}
 pub fn softplus<D: Number>(x: D) -> D {
     if x.re() > 0.0 { x + (-x).exp().ln_1p() } else { x.exp().ln_1p() }
 }
+pub use labels::Category;

@@ -45,7 +45,8 @@ pub(crate) fn verdicts(estimates: &Frame) -> Result<Markup> {
 /// Traces and rank plots of the parameters with the worst R-hat.
 pub(crate) fn chains(draws: &Frame, estimates: &Frame) -> Result<Markup> {
     let [method, parameter, rhat] = columns(estimates, ["method", "parameter", "rhat"])?;
-    let own = (0..estimates.rows()).filter(|&row| method.text(row) == draws.note("method"));
+    let sd = estimates.column("std_error")?;
+    let own = (0..estimates.rows()).filter(|&row| method.text(row) == draws.note("method") && sd.number(row) > 0.0);
     let worst = own.sorted_by(|&a, &b| rhat.number(b).total_cmp(&rhat.number(a))).map(|row| parameter.text(row));
     let names = worst
         .map(

@@ -30,6 +30,11 @@ fn differing<'a>(old: &'a Hashes, new: &'a Hashes) -> impl Iterator<Item = &'a s
 }
 
 impl Code {
+    /// Of a program, which is one piece of code.
+    pub fn whole(hash: u64) -> Self {
+        Self { file: hash, functions: [(String::new(), hash)].into(), ..Self::default() }
+    }
+
     /// The names of what has changed. A variable that only one has is a column's namesake, or is not reached.
     pub fn changes<'a>(&'a self, new: &'a Self) -> Vec<&'a str> {
         if self.dialect != new.dialect && self.file == new.file {

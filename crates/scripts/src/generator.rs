@@ -180,6 +180,11 @@ impl Held {
         }
     }
 
+    /// The same as values by name.
+    pub fn values(&self) -> Result<simnuts_store::Values> {
+        crate::named::to_values(self.value()?)
+    }
+
     /// The name and the bytes of a file that holds the very object.
     pub fn save(&self) -> Result<(&'static str, Vec<u8>)> {
         let Vector::Raw(bytes) = self.fetch("save")?.vector else { unreachable!("a worker saves bytes") };

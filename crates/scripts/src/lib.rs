@@ -16,6 +16,7 @@ mod generator;
 mod interpreter;
 mod language;
 mod method;
+mod named;
 mod process;
 mod review;
 mod scripts;

@@ -25,6 +25,9 @@ pub struct Sources {
     pub files: BTreeMap<String, Vec<u8>>,
     /// Whether what functions print goes to standard error.
     pub shows_output: bool,
+    /// The files that have been asked for.
+    #[serde(skip)]
+    pub used: std::collections::BTreeSet<String>,
 }
 
 impl fmt::Debug for Sources {
@@ -42,6 +45,21 @@ impl Sources {
         };
         self.files.insert(name.into(), bytes);
         Ok(())
+    }
+
+    /// The contents of the file that the config calls `name`, which are read once.
+    pub fn get(&mut self, name: &str) -> Result<&[u8]> {
+        if !self.files.contains_key(name) {
+            self.read(name, &self.directory.join(name))?;
+        }
+        self.used.insert(name.into());
+        Ok(&self.files[name])
+    }
+
+    /// Forgets the files that no one has asked for since the last call.
+    pub fn keep_used(&mut self) {
+        let used = std::mem::take(&mut self.used);
+        self.files.retain(|name, _| used.contains(name));
     }
 }
 
@@ -95,11 +113,8 @@ impl Scripts {
         let references = names.unique().filter_map(parse).collect_vec();
         for Reference { whole, file, function, .. } in &references {
             require!(!function.is_empty(), "`{whole}` must name a function, as in `{file}:FUNCTION`");
-            if !sources.files.contains_key(*file) {
-                sources.read(file, &sources.directory.join(file))?;
-            }
+            sources.get(file)?;
         }
-        sources.files.retain(|file, _| references.iter().any(|own| own.file == file));
         sources.directory =
             std::path::absolute(sources.directory.join(".")).context("cannot find the working folder")?;
         let mut functions = IndexMap::new();

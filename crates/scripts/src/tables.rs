@@ -7,7 +7,7 @@ use simnuts_store::{Column, Frame, Labels, Order, require};
 use crate::value::{NA, Value, Vector};
 
 /// The name of a data set that is one vector, and the stem for the columns of a matrix.
-const UNNAMED: &str = "y";
+pub(crate) const UNNAMED: &str = "y";
 
 fn column(value: &Value) -> Option<Column> {
     let code = |&own: &i32| (own != NA).then_some(own);

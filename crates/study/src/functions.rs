@@ -1,10 +1,10 @@
-//! What a folder knows of a study's functions in R or Python: their hashes, and copies of their files.
+//! What a folder knows of a study's functions and programs: their hashes, and copies of their files.
 
 use std::{io::Write, path::Path};
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_scripts::{Function, Sources, function_name};
+use simnuts_scripts::{Code, Sources, function_name};
 use simnuts_store::{bad_input, write_atomically};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -19,24 +19,24 @@ impl Manifest {
         with_fits.map(|own| own.1).unique().cloned().collect()
     }
 
-    /// Says how a function differs from the one that the folder has under `key`, if it does.
-    fn changes(&self, key: &str, function: &Function) -> Option<String> {
-        let (code, own) = (function.code(), function_name(function.name())?);
-        let changes = self.code.get(key)?.changes(&code);
+    /// Says how a function or a program differs from the one that the folder has under `key`, if it does.
+    fn changes(&self, key: &str, name: &str, code: &Code) -> Option<String> {
+        let changes = Some(self.code.get(key)?.changes(code)).filter(|own| !own.is_empty())?;
+        let Some(own) = function_name(name) else { return Some(format!("the program `{name}` has changed")) };
         let helpers = changes.iter().filter(|&&name| name != own).take(5).join("`, `");
         let cause = if changes.contains(&own) { String::new() } else { format!(", through `{helpers}`,") };
-        (!changes.is_empty()).then(|| format!("the function `{}` has changed{cause}", function.name()))
+        Some(format!("the function `{name}` has changed{cause}"))
     }
 
     /// Takes in the study's functions. Refuses one that has changed, if the `methods` to be run have fits from it.
     pub fn admit_functions(&mut self, study: &Study, methods: &[usize], index: &Index) -> Result<()> {
-        if study.scripts.is_empty() || self.config.generator != study.config.generator {
+        if self.config.generator != study.config.generator {
             return Ok(());
         }
         let (with_fits, outcome) =
             (self.methods_with_fits(index), "since the folder's fits were made; nothing was changed");
         if let Some(function) = study.generator() {
-            if let Some(change) = self.changes(GENERATOR, function) {
+            if let Some(change) = self.changes(GENERATOR, function.name(), &function.code()) {
                 if !with_fits.is_empty() {
                     bad_input!(
                         "{change} {outcome}, so use another --out, or discard all fits with --redo {}",
@@ -51,8 +51,8 @@ impl Manifest {
         }
         let mut refused = Vec::new();
         for (method, listed) in study.methods.iter().enumerate() {
-            let (Some(function), name) = (&listed.function, &listed.entry.name) else { continue };
-            match self.changes(name, function) {
+            let (Some((file, code)), name) = (listed.code(), &listed.entry.name) else { continue };
+            match self.changes(name, file, &code) {
                 Some(change) if with_fits.contains(name) => {
                     refused.extend(methods.contains(&method).then_some((change, name)));
                     continue;
@@ -60,7 +60,7 @@ impl Manifest {
                 Some(_) => self.discard(name),
                 None => {}
             }
-            self.code.entry(name.clone()).or_default().update(&function.code());
+            self.code.entry(name.clone()).or_default().update(&code);
         }
         if !refused.is_empty() {
             bad_input!(

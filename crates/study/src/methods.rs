@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 use serde_json::Value;
-use simnuts_analysis::{Matcher, OnTables, OwnMethod, Prepared, options::Resolved};
-use simnuts_scripts::{Function, Scripts, function_name};
+use simnuts_analysis::{Matcher, OnTables, OwnMethod, Prepared, Program, options::Resolved};
+use simnuts_scripts::{Code, Function, Scripts, Sources, function_name};
 use simnuts_store::{InputError, bad_input, did_you_mean, require};
 
 use crate::{Config, Registry, config::Settings, manifest::MethodEntry};
@@ -25,11 +25,12 @@ pub(crate) fn check_method_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// A method's name, and what it is. A function is called by its own name, unless it is given another.
+/// A method's name, and what it is. A function or a program is called by its own name, unless it is given another.
 pub(crate) fn names(entry: &Settings) -> Option<(&str, &str)> {
     let method = entry.get("method").or(entry.get("name"))?.as_str()?;
     let name = entry.get("name").map_or(Some(method), Value::as_str)?;
-    Some((function_name(name).filter(|own| !own.is_empty()).unwrap_or(name), method))
+    let file = if name == method { name.rsplit('/').next().unwrap_or(name) } else { name };
+    Some((function_name(name).filter(|own| !own.is_empty()).unwrap_or(file), method))
 }
 
 /// A method in one scenario.
@@ -49,6 +50,7 @@ pub(crate) struct Listed {
     /// The seconds that a fit may take.
     pub timeout: Option<f64>,
     pub function: Option<Function>,
+    pub program: Option<Box<dyn Program>>,
     renamed: BTreeMap<String, String>,
 }
 
@@ -61,7 +63,13 @@ fn function_options(function: &Function, given: Settings) -> Result<Resolved> {
 }
 
 impl Listed {
-    pub fn new(entry: &Settings, config: &Config, registry: &Registry, scripts: &Scripts) -> Result<Self> {
+    pub fn new(
+        entry: &Settings,
+        config: &Config,
+        registry: &Registry,
+        scripts: &Scripts,
+        sources: &mut Sources,
+    ) -> Result<Self> {
         let Some((name, method)) = names(entry) else { bad_input!("each of `methods` needs a `name` in quotes") };
         check_method_name(name)?;
         let (mut given, function) = (entry.clone(), scripts.get(method).cloned());
@@ -82,14 +90,34 @@ impl Listed {
         let renamed = rename.clone().map(serde_json::from_value).transpose().map_err(|_| {
             InputError(format!("write the `rename` of the method `{name}` as {{ its_name = \"the truth's name\" }}"))
         })?;
-        let Resolved { mut all, mut changed } = resolve(given).with_context(|| format!("method `{name}`"))?;
+        let directory = sources.directory.clone();
+        let loaded = match registry.program_loader(method) {
+            Some(load) => load(method, &directory, &mut |file| Ok(sources.get(file)?.into()), &given)
+                .map(|own| (Some(own.0), own.1)),
+            None => resolve(given).map(|resolved| (None, resolved)),
+        };
+        let (program, Resolved { mut all, mut changed }) = loaded.with_context(|| format!("method `{name}`"))?;
         for options in [&mut all, &mut changed] {
             options.extend(rename.clone().map(|rename| (RENAME.into(), rename)));
         }
         let code = [scripts.get(&config.generator), function.as_ref()].map(|own| own.map(|own| own.code().hash()));
-        let code = code.into_iter().flatten().reduce(|generator, method| generator.rotate_left(1) ^ method);
+        let code = code
+            .into_iter()
+            .flatten()
+            .chain(program.as_ref().map(|own| own.hash()))
+            .reduce(|generator, method| generator.rotate_left(1) ^ method);
         let entry = MethodEntry { name: name.into(), method: Some(method.into()), options: changed, code };
-        Ok(Self { entry, options: all, timeout: seconds, function, renamed: renamed.unwrap_or_default() })
+        Ok(Self { entry, options: all, timeout: seconds, function, program, renamed: renamed.unwrap_or_default() })
+    }
+
+    /// What the config calls the user's code behind it, and that code's hashes.
+    pub fn code(&self) -> Option<(&str, Code)> {
+        let of_program = || self.program.as_ref().map(|own| Code::whole(own.hash()));
+        Some((self.entry.method.as_deref()?, self.function.as_ref().map(Function::code).or_else(of_program)?))
+    }
+
+    pub fn takes(&self, setting: &str) -> bool {
+        self.function.iter().any(|own| own.takes(setting)) || self.program.iter().any(|own| own.takes(setting))
     }
 
     pub fn matcher(&self, prepared: &Prepared) -> Matcher {
@@ -104,8 +132,8 @@ impl Listed {
         }
         options.shift_remove(RENAME);
         let (matcher, settings) = (self.matcher(prepared), &prepared.settings.all);
-        let runner = match &self.function {
-            Some(function) => {
+        let runner = match (&self.function, &self.program) {
+            (Some(function), _) => {
                 require!(
                     !settings.contains_key("level") || function.arguments().all(|name| name != "level"),
                     "its `level` could be the setting or the level of its intervals; rename the setting"
@@ -114,7 +142,8 @@ impl Listed {
                 let offered = settings.clone().into_iter().chain(written).collect();
                 Runner::Function(simnuts_scripts::Method::new(function, &offered, level, matcher)?)
             }
-            None => Runner::Model(OnTables { model: registry.model(method, &options)?.0, matcher }),
+            (None, Some(program)) => Runner::Model(OnTables { model: program.model(settings, &matcher), matcher }),
+            (None, None) => Runner::Model(OnTables { model: registry.model(method, &options)?.0, matcher }),
         };
         Ok((prepared.parameters.clone(), runner))
     }

@@ -5,6 +5,7 @@ use std::{any::Any, ops::Range, sync::atomic::AtomicBool};
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use rand::SeedableRng;
+use simnuts_analysis::{Data, OnTables};
 use simnuts_scripts::{Held, Input};
 use simnuts_store::Frame;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -106,6 +107,13 @@ impl Replicate<'_> {
         self.scenario.prepared.scenario.table(&*self.generated()?.0)
     }
 
+    pub(crate) fn data_for(&self, model: &OnTables) -> Result<Data> {
+        match self.held().filter(|_| model.model.takes_values()) {
+            Some(held) => Ok(Data::Values(Data::SIMULATED.into(), held.values()?)),
+            None => self.table().map(Data::simulated),
+        }
+    }
+
     /// Each parameter with its true value.
     pub fn truth(&self) -> Result<impl Iterator<Item = (&str, f64)>> {
         Ok(self.scenario.prepared.parameters.iter().map(String::as_str).zip(self.generated()?.1.iter().copied()))
@@ -150,7 +158,7 @@ impl Replicate<'_> {
         };
         let (outcome, fit) = match &self.scenario.runners[method] {
             Runner::Own(own) => return Outcome::of(self.truth_for(method), || own(&**data, &context)),
-            Runner::Model(model) => Outcome::of(self.truth_for(method), || model.fit(self.table()?, &context)),
+            Runner::Model(model) => Outcome::of(self.truth_for(method), || model.fit(self.data_for(model)?, &context)),
             Runner::Function(function) => {
                 self.as_input(|input| function.fit(input, truth, &context, self.study.methods[method].timeout))
             }

@@ -59,14 +59,18 @@ impl Study {
         let mut sources = std::mem::take(&mut config.sources);
         let named = config.methods.iter().filter_map(|entry| Some(names(entry)?.1));
         let scripts = Scripts::load(std::iter::once(&*config.generator).chain(named), &mut sources, &config.labels())?;
-        config.sources = sources;
         let is_calibration = match scripts.get(&config.generator) {
             Some(_) => config.calibration,
             None => registry.is_calibration(&config.generator)?,
         };
         require!(is_calibration || !config.calibration, "`{}` does not draw its truth from a prior", config.generator);
-        let methods: Vec<_> =
-            config.methods.iter().map(|own| Listed::new(own, &config, registry, &scripts)).try_collect()?;
+        let methods: Vec<_> = config
+            .methods
+            .iter()
+            .map(|own| Listed::new(own, &config, registry, &scripts, &mut sources))
+            .try_collect()?;
+        sources.keep_used();
+        config.sources = sources;
         if let Some(name) = methods.iter().map(|own| &own.entry.name).duplicates().next() {
             bad_input!("two methods are named `{name}`; give each its own `name`");
         }
@@ -83,17 +87,16 @@ impl Study {
         self.scripts.get(&self.config.generator)
     }
 
-    /// Whether a method's fits depend on a function.
+    /// Whether a method's fits depend on the user's code.
     pub(crate) fn uses_functions(&self, method: usize) -> bool {
-        self.generator().is_some() || self.methods[method].function.is_some()
+        self.generator().is_some() || self.methods[method].code().is_some()
     }
 
     /// A misspelt setting would leave a function with its default.
     fn check_settings(&self) -> Result<()> {
         let Some(generator) = self.generator() else { return Ok(()) };
-        let functions = || std::iter::once(generator).chain(self.methods.iter().flat_map(|own| &own.function));
         let mut settings = self.config.settings.keys().cloned().chain(self.config.axes());
-        match settings.find(|name| !functions().any(|own| own.takes(name))) {
+        match settings.find(|name| !generator.takes(name) && !self.methods.iter().any(|own| own.takes(name))) {
             Some(name) => {
                 bad_input!("no function takes the setting `{name}`; {}", did_you_mean(&name, generator.arguments()))
             }

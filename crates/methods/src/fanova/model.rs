@@ -48,6 +48,7 @@ pub(super) fn manual() -> Manual {
         ),
     ];
     Manual {
+        operand: None,
         title: "Functional ANOVA".into(),
         about: "Compare two groups' curves over time (functional ANOVA)".into(),
         notes: format!(

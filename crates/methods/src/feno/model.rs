@@ -73,6 +73,7 @@ pub(super) fn manual(design: &Design<FenoScenario>) -> Manual {
         flags::sampler(),
     ];
     Manual {
+        operand: None,
         title: "FeNO".into(),
         about: "Relate covariates to the NO parameters, from FeNO at several flows".into(),
         notes: format!(

@@ -40,6 +40,7 @@ pub(super) fn manual() -> Manual {
         flags::sampler(),
     ];
     Manual {
+        operand: None,
         title: "Regression".into(),
         about: "Gaussian, Student-t, logistic or proportional-odds regression, with smooths".into(),
         notes: format!(

@@ -8,6 +8,9 @@ use simnuts_store::{Column, Frame};
 use super::{TextTable, short, to_precision_of};
 use crate::{columns, groups};
 
+/// A Stan program can have thousands of quantities.
+const MOST_ROWS: usize = 300;
+
 /// `value` as `spell` gives it with the fewest further digits that show which side of `null` it is on.
 fn on_its_side(value: f64, null: f64, spell: impl Fn(i32) -> String) -> String {
     (0..5).map(&spell).find(|text| value == null || text.parse() != Ok(null)).unwrap_or_else(|| spell(5))
@@ -77,7 +80,7 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
     });
     let (log_odds, p_value) = (log_odds.collect_vec(), frame.columns.get("p_value"));
     let mut table = TextTable::new(title, header, 1);
-    for &row in ordered.flatten() {
+    for &row in ordered.flatten().take(MOST_ROWS) {
         // Digits enough to tell the ends apart, as for a ratio per day or per gram.
         let digits = (1.0 - std_error.number(row).log10().floor()).clamp(3.0, 12.0) as i32;
         let ratios = [estimate, low, high].map(|column| column.number(row).exp());
@@ -93,6 +96,9 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
         cells.push(p_value.map_or(String::new(), |column| short(column.number(row), 2)));
         cells.extend([rounded(rhat.number(row), 3), rounded(bulk.number(row), 0), rounded(tail.number(row), 0)]);
         table.rows.push(cells);
+    }
+    if frame.rows() > MOST_ROWS {
+        table.title += &format!(" (the first {MOST_ROWS} of {}; estimates.parquet has all)", frame.rows());
     }
     Ok(table.without_empty_columns())
 }

@@ -22,7 +22,7 @@ fn try_method(study: &Study, scenario: usize, replicate: &Replicate, method: usi
     let (listed, scenario) = (&study.methods[method], &study.scenarios[scenario]);
     let (names, warnings) = match &scenario.runners[method] {
         Runner::Own(_) => return Ok(Vec::new()),
-        Runner::Model(model) => (contained(|| model.names(replicate.table()?))?, Vec::new()),
+        Runner::Model(model) => (contained(|| model.names(replicate.data_for(model)?))?, Vec::new()),
         Runner::Function(function) => {
             replicate.as_input(|input| function.rehearse(input, &replicate.context(method), listed.timeout))?
         }
