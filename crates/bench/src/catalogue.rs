@@ -16,7 +16,7 @@ use simnuts_models::{
 use simnuts_sampler::{LogDensity, Random, Settings, sample};
 use simnuts_store::{InputError, Source, Table, did_you_mean, require};
 
-use crate::{Config, Known, Target, exact, posteriordb};
+use crate::{Config, Known, Target, exact, posteriordb, stan};
 
 type Exact = fn() -> exact::Target;
 
@@ -31,7 +31,7 @@ const U_HB: [&str; 2] = ["u_hb_marginal", "u_hb_joint"];
 const TRIAL: [(&str, Family); 3] =
     [("co2_peak", Family::Student), ("comfort", Family::Ordinal), ("minor_event", Family::Logistic)];
 
-type Visit<'a> = &'a mut dyn FnMut(&dyn LogDensity, &[Known]) -> Result<()>;
+pub(crate) type Visit<'a> = &'a mut dyn FnMut(&dyn LogDensity, &[Known]) -> Result<()>;
 
 fn folder<'a>(path: &'a Option<PathBuf>, key: &str, target: &str) -> Result<&'a Path> {
     Ok(path
@@ -53,6 +53,11 @@ fn read_known(table: &Table, columns: [&str; 4], rows: impl Iterator<Item = usiz
         errors: [numbers[2][row], numbers[3][row]],
     };
     Ok(rows.map(known).collect())
+}
+
+pub(crate) fn read_reference(path: &Path) -> Result<Vec<Known>> {
+    let table = read_table(path.into())?;
+    read_known(&table, ["mean", "sd", "mcse_mean", "mcse_sd"], 0..table.rows())
 }
 
 fn trial_regression(folder: &Path, outcome: &str, family: Family, visit: Visit) -> Result<()> {
@@ -92,13 +97,14 @@ fn u_hb(is_joint: bool, visit: Visit) -> Result<()> {
 }
 
 fn with_target(name: &str, config: &Config, visit: Visit) -> Result<()> {
-    if let Some((_, build)) = EXACT.iter().find(|target| target.0 == name) {
+    if let Some(folder) = config.stan.as_ref().filter(|folder| folder.join(format!("{name}.stan")).exists()) {
+        stan::with_target(folder, name, visit)
+    } else if let Some((_, build)) = EXACT.iter().find(|target| target.0 == name) {
         let (density, reference) = build();
         visit(&*density, &reference)
     } else if let Some((_, load)) = posteriordb::TARGETS.iter().find(|target| target.0 == name) {
         let folder = folder(&config.posteriordb, "posteriordb", name)?;
-        let table = read_table(folder.join(format!("{name}.reference.csv")))?;
-        let reference = read_known(&table, ["mean", "sd", "mcse_mean", "mcse_sd"], 0..table.rows())?;
+        let reference = read_reference(&folder.join(format!("{name}.reference.csv")))?;
         visit(&*load(&folder.join(format!("{name}.data.json")))?, &reference)
     } else if let Some(&(_, family)) = TRIAL.iter().find(|target| target.0 == name) {
         trial_regression(folder(&config.trial, "trial", name)?, name, family, visit)
@@ -111,9 +117,10 @@ impl Config {
     /// A hash of the files in the folders that it names.
     pub fn data_hash(&self) -> Result<u64> {
         let mut hasher = xxhash_rust::xxh3::Xxh3::new();
-        for folder in self.posteriordb.iter().chain(&self.trial).filter(|folder| folder.is_dir()) {
+        for folder in self.posteriordb.iter().chain(&self.trial).chain(&self.stan).filter(|folder| folder.is_dir()) {
             let paths: Vec<PathBuf> = std::fs::read_dir(folder)?.map_ok(|entry| entry.path()).try_collect()?;
-            let is_data = |path: &PathBuf| path.extension().is_some_and(|own| own == "csv" || own == "json");
+            let is_data =
+                |path: &PathBuf| path.extension().is_some_and(|own| own == "csv" || own == "json" || own == "stan");
             for path in paths.into_iter().filter(is_data).sorted() {
                 hasher.update(&std::fs::read(path)?);
             }
@@ -121,8 +128,8 @@ impl Config {
         Ok(hasher.digest())
     }
 
-    /// The names of the targets. It checks the config, and reads any data.
-    pub fn checked_targets(&self) -> Result<Vec<&str>> {
+    /// The names of the targets. It checks the config.
+    pub fn checked_targets(&self) -> Result<Vec<String>> {
         require!((1..=1000).contains(&self.repeats), "`repeats` must be from 1 to the limit of 1000");
         require!(
             !self.samplers.is_empty() && self.targets.as_ref().is_none_or(|names| !names.is_empty()),
@@ -131,32 +138,39 @@ impl Config {
         Sampling { ess: self.ess, ..Sampling::default() }.check()?;
         let (exact, outside, trial) =
             (EXACT.map(|target| target.0), posteriordb::TARGETS.map(|target| target.0), TRIAL.map(|target| target.0));
-        let known = [&exact[..], &outside, &trial, &U_HB].concat();
+        let programs = self.stan.as_deref().map(stan::names).transpose()?.unwrap_or_default();
+        let programs = programs.iter().map(String::as_str).collect_vec();
+        let known = [&programs[..], &exact, &outside, &trial, &U_HB].concat();
         let available = exact
             .into_iter()
+            .filter(|_| programs.is_empty())
             .chain(self.posteriordb.iter().flat_map(|_| outside))
-            .chain(self.trial.iter().flat_map(|_| trial));
-        let names = self
-            .targets
-            .as_ref()
-            .map_or_else(|| available.collect_vec(), |names| names.iter().map(String::as_str).unique().collect());
-        for name in names.iter().filter(|name| !U_HB.contains(name)) {
-            require!(known.contains(name), "unknown target `{name}`; {}", did_you_mean(name, &known));
-            with_target(name, self, &mut |_, _| Ok(()))?;
+            .chain(self.trial.iter().flat_map(|_| trial))
+            .chain(programs.iter().copied());
+        let names = self.targets.clone().unwrap_or_else(|| available.map(String::from).collect());
+        for name in &names {
+            require!(known.contains(&&**name), "unknown target `{name}`; {}", did_you_mean(name, &known));
         }
-        Ok(names)
+        for crate::Outside { sampler, target, .. } in &self.outside {
+            require!(
+                names.contains(target),
+                "`{sampler}` ran on `{target}`, which is not among the targets; {}",
+                did_you_mean(target, &names)
+            );
+        }
+        Ok(names.into_iter().unique().collect())
     }
 }
 
 /// Calls `work` with the `loaded` targets and all of `names`. Each borrows its data, so each is loaded within the last.
 pub(crate) fn with_targets(
-    names: &[&str],
+    names: &[String],
     loaded: &[Target],
     config: &Config,
     work: &mut dyn FnMut(&[Target]) -> Result<()>,
 ) -> Result<()> {
     let Some((name, others)) = names.split_first() else { return work(loaded) };
     with_target(name, config, &mut |density, reference| {
-        with_targets(others, &[loaded, &[(*name, density, reference)]].concat(), config, work)
+        with_targets(others, &[loaded, &[(name.as_str(), density, reference)]].concat(), config, work)
     })
 }

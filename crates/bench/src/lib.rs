@@ -5,24 +5,34 @@
 
 mod catalogue;
 pub mod exact;
+mod outside;
 mod posteriordb;
 mod schedule;
+mod stan;
 
-use std::{path::PathBuf, sync::atomic::AtomicBool};
+use std::{collections::HashMap, path::PathBuf, sync::atomic::AtomicBool};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
+pub use outside::Outside;
 use rustix::time::{ClockId, clock_gettime};
 pub use schedule::{Monitor, run};
 use serde::Deserialize;
 use simnuts_analysis::{Fit, Outcome};
 use simnuts_methods::problem_from;
 use simnuts_sampler::{
-    CHAINS, LogDensity, Run, Sampler, Settings,
+    LogDensity, Run, Sampler, Settings,
     diagnostics::{ebfmi, mcse_mean, mcse_sd},
     sample,
 };
 use simnuts_store::{Column, Frame};
+use statrs::distribution::{ContinuousCDF, Normal};
+
+/// The share of right runs that would be called wrong, if Monte Carlo errors were normal and known.
+const FALSE_ALARMS: f64 = 0.001;
+const LEAST_Z_LIMIT: f64 = 4.0;
+/// The relative precision of a reference that is written as text.
+const ROUNDING: f64 = 1e-6;
 
 /// What to benchmark.
 #[derive(Clone, Debug, Deserialize)]
@@ -42,6 +52,10 @@ pub struct Config {
     pub posteriordb: Option<PathBuf>,
     /// A folder with the trial's `patients.csv` and `expected.csv`.
     pub trial: Option<PathBuf>,
+    /// A folder in which each `NAME.stan` with a `NAME.data.json` is a target. `NAME.reference.csv` has its answers.
+    pub stan: Option<PathBuf>,
+    /// Runs of other samplers, to set beside ours.
+    pub outside: Vec<Outside>,
 }
 
 impl Default for Config {
@@ -54,6 +68,8 @@ impl Default for Config {
             seed: 1,
             posteriordb: None,
             trial: None,
+            stan: None,
+            outside: Vec::new(),
         }
     }
 }
@@ -82,24 +98,36 @@ impl Known {
             Self {
                 parameter: name.clone(),
                 moments: [summary.mean, summary.sd],
-                errors: [mcse_mean(&draws, CHAINS), mcse_sd(&draws, CHAINS)],
+                errors: [mcse_mean, mcse_sd].map(|error| error(&draws, run.chains.len())),
             }
         };
         run.names.iter().zip(&run.summaries).enumerate().map(known).collect()
     }
 }
 
-/// The worst error of a mean or sd, in Monte Carlo standard errors.
+/// The worst error of a mean or sd, in Monte Carlo standard errors. It is NaN with no reference.
 pub fn max_abs_z(run: &Run, reference: &[Known]) -> Result<f64> {
-    let found = Known::from_run(run);
-    reference.iter().try_fold(0.0, |worst: f64, known| {
-        let own = found.iter().find(|own| own.parameter == known.parameter);
+    let found: HashMap<_, _> = Known::from_run(run).into_iter().map(|own| (own.parameter.clone(), own)).collect();
+    reference.iter().try_fold(f64::NAN, |worst: f64, known| {
+        let own = found.get(&known.parameter);
         let own = own.with_context(|| format!("the target does not report `{}`", known.parameter))?;
-        let z = |k: usize| {
-            ((own.moments[k] - known.moments[k]).abs() / own.errors[k].hypot(known.errors[k])).min(f64::INFINITY)
+        // A constant has no Monte Carlo error.
+        let z = |k: usize| match (own.moments[k] - known.moments[k]).abs() {
+            error
+                if error <= ROUNDING * known.moments[0].abs() && own.moments[1] <= ROUNDING * own.moments[0].abs() =>
+            {
+                0.0
+            }
+            error => (error / own.errors[k].hypot(known.errors[k])).min(f64::INFINITY),
         };
         Ok(worst.max(z(0)).max(z(1)))
     })
+}
+
+/// The |z| from which a run counts as wrong. The worst of many errors is larger by chance.
+fn z_limit(reference: &[Known]) -> f64 {
+    let tails = 4.0 * reference.len().max(1) as f64;
+    LEAST_Z_LIMIT.max(-Normal::standard().inverse_cdf(FALSE_ALARMS / tails))
 }
 
 /// The processor time of this thread, which other runs and a busy machine do not add to.
@@ -113,7 +141,7 @@ pub(crate) type Target<'a> = (&'a str, &'a dyn LogDensity, &'a [Known]);
 
 /// One run, as a row of `bench.parquet`.
 pub(crate) fn measure_once(
-    (target, density, reference): Target,
+    target: Target,
     sampler: Sampler,
     repeat: usize,
     config: &Config,
@@ -124,10 +152,30 @@ pub(crate) fn measure_once(
     let settings = Settings { sampler, seed, ess: config.ess, retry: false, stop, ..Settings::default() };
     let (began, mut run) = (thread_seconds(), None);
     let (outcome, _) = Outcome::of(std::iter::empty(), || {
-        let problem = run.insert(sample(density, &settings)?).problem.as_ref().map(problem_from);
+        let problem = run.insert(sample(target.1, &settings)?).problem.as_ref().map(problem_from);
         Ok(Fit { problem, ..Fit::default() })
     });
-    let (seconds, run) = (thread_seconds() - began, run.as_ref());
+    let outcome = Outcome { seconds: thread_seconds() - began, ..outcome };
+    row(target, (sampler.name(), if sampler.is_exact() { "yes" } else { "no" }), repeat, run.as_ref(), outcome)
+}
+
+/// The same for a run of another sampler.
+pub(crate) fn measure_outside(target: Target, outside: &Outside, repeat: usize) -> Result<Frame> {
+    let run = outside.run(target.1)?;
+    let fit = Fit { problem: run.problem.as_ref().map(problem_from), ..Fit::default() };
+    let outcome = Outcome { seconds: outside.seconds, ..Outcome::of(std::iter::empty(), || Ok(fit)).0 };
+    row(target, (&outside.sampler, "unknown"), repeat, Some(&run), outcome)
+}
+
+fn row(
+    (target, _, reference): Target,
+    (sampler, exact): (&str, &str),
+    repeat: usize,
+    run: Option<&Run>,
+    outcome: Outcome,
+) -> Result<Frame> {
+    let (seconds, gradients) =
+        (outcome.seconds, run.map(|run| run.evaluations as f64).filter(|&own| own > 0.0).unwrap_or(f64::NAN));
     let number = |measure: &dyn Fn(&Run) -> f64| Column::floats([run.map_or(f64::NAN, measure)]);
     let energies = |run: &Run| {
         run.chains.iter().map(|chain| ebfmi(&chain.steps.iter().map(|step| step.energy).collect_vec())).collect_vec()
@@ -135,20 +183,21 @@ pub(crate) fn measure_once(
     let row = Frame::default()
         .noting("kind", "bench")
         .with("target", Column::texts([target]))
-        .with("sampler", Column::texts([sampler.name()]))
+        .with("sampler", Column::texts([sampler]))
         .with("repeat", Column::counts([repeat]))
         .with("ess_per_second", number(&|run| run.min_ess() / seconds))
-        .with("ess_per_gradient", number(&|run| run.min_ess() / run.evaluations as f64))
+        .with("ess_per_gradient", number(&|run| run.min_ess() / gradients))
         .with("max_abs_z", Column::floats([run.map_or(Ok(f64::NAN), |run| max_abs_z(run, reference))?]))
+        .with("z_limit", Column::floats([z_limit(reference)]))
         .with("divergences", Column::Int(vec![run.map(|run| run.divergences() as i32)]))
         .with("rhat", number(&Run::max_rhat))
         .with("ebfmi", number(&|run| energies(run).into_iter().fold(f64::NAN, f64::min)))
         .with("status", Column::texts([outcome.status.name()]))
         .with("message", Column::texts([outcome.message]))
-        .with("exact", Column::texts([if sampler.is_exact() { "yes" } else { "no" }]))
+        .with("exact", Column::texts([exact]))
         .with("algorithm", Column::texts([run.map_or("", |run| run.sampler)]))
         .with("draws", number(&|run| run.draw_count() as f64))
-        .with("gradients", number(&|run| run.evaluations as f64))
+        .with("gradients", Column::floats([gradients]))
         .with("seconds", Column::floats([seconds]));
     Ok(row)
 }

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use itertools::{Itertools, iproduct};
 use simnuts_store::Frame;
 
-use crate::{Config, catalogue::with_targets, measure_once};
+use crate::{Config, catalogue::with_targets, measure_once, measure_outside};
 
 const SAVE_EVERY: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(50);
@@ -46,7 +46,7 @@ pub fn run(config: &Config, threads: usize, earlier: Option<Frame>, monitor: &dy
     };
     let known: std::collections::HashMap<_, _> = (0..earlier.rows()).map(|row| (key(row), row)).collect();
     let kept = |&(target, sampler, repeat): &(usize, simnuts_sampler::Sampler, usize)| {
-        let row = *known.get(&[names[target].into(), sampler.name().into(), repeat.to_string()].map(Some))?;
+        let row = *known.get(&[names[target].clone(), sampler.name().into(), repeat.to_string()].map(Some))?;
         Some(earlier.take(row..row + 1))
     };
     let mut rows = runs.iter().map(kept).collect_vec();
@@ -54,6 +54,14 @@ pub fn run(config: &Config, threads: usize, earlier: Option<Frame>, monitor: &dy
     let stop: &'static AtomicBool = Box::leak(Box::default());
 
     with_targets(&names, &[], config, &mut |targets| {
+        for (place, outside) in config.outside.iter().enumerate() {
+            let is_alike = |own: &&crate::Outside| own.sampler == outside.sampler && own.target == outside.target;
+            let (target, repeat) = (
+                names.iter().position(|own| *own == outside.target),
+                config.outside[..=place].iter().filter(is_alike).count(),
+            );
+            rows.push(Some(measure_outside(targets[target.expect("it was checked")], outside, repeat)?));
+        }
         thread::scope(|scope| {
             let (sender, results) = channel();
             for sender in vec![sender; threads] {

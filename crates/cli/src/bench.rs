@@ -36,7 +36,9 @@ fn load(path: &Path) -> Result<Config> {
     let values = read_toml(path)?;
     let checked = || {
         let mut config: Config = interpret(values)?;
-        for folder in [&mut config.posteriordb, &mut config.trial].into_iter().flatten() {
+        let draws = config.outside.iter_mut().flat_map(|own| &mut own.draws);
+        for folder in [&mut config.posteriordb, &mut config.trial, &mut config.stan].into_iter().flatten().chain(draws)
+        {
             // Relative to the config, unless only the working directory has it.
             let beside = path.with_file_name(&*folder);
             if beside.exists() {
@@ -78,7 +80,9 @@ impl Monitor for Watcher {
 
 pub(crate) fn bench(args: &Args, threads: usize) -> Result<()> {
     let config = args.config.as_deref().map(load).transpose()?.unwrap_or_default();
-    let claim = args.out.claim(format!("bench {config:?} on {:x}", config.data_hash()?), None)?;
+    // Outside runs are read afresh, so adding one keeps ours.
+    let own = Config { outside: Vec::new(), ..config.clone() };
+    let claim = args.out.claim(format!("bench {own:?} on {:x}", config.data_hash()?), None)?;
     let earlier = claim.earlier_table("bench");
     if let Some(table) = &earlier {
         terminal::note(format_args!("Kept {} finished runs; --overwrite measures them again.", table.rows()));
@@ -87,7 +91,8 @@ pub(crate) fn bench(args: &Args, threads: usize) -> Result<()> {
     watcher.stop.store(false, SeqCst);
     let table = simnuts_bench::run(&config, threads, earlier, &watcher)?;
     watcher.bar.finish_and_clear();
-    let text = tables::benchmark(&table)?;
+    let (text, ranking) = (tables::benchmark(&table)?, tables::ranking(&table)?);
     announce_report(watcher.write(table)?);
-    terminal::table(&text)
+    terminal::table(&text)?;
+    terminal::table(&ranking)
 }

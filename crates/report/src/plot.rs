@@ -39,6 +39,8 @@ pub(crate) enum Mark {
     Line(usize, Vec<Point>),
     FaintLine(usize, Vec<Point>),
     Points(usize, Vec<Point>),
+    /// Points that are not to be trusted.
+    Crosses(usize, Vec<Point>),
     Segments(usize, Vec<[Point; 2]>),
     /// x, low and high.
     Band(usize, Vec<[f64; 3]>),
@@ -54,7 +56,9 @@ pub(crate) enum Mark {
 impl Mark {
     fn points(&self) -> Vec<Point> {
         match self {
-            Self::Line(_, points) | Self::FaintLine(_, points) | Self::Points(_, points) => points.clone(),
+            Self::Line(_, points) | Self::FaintLine(_, points) | Self::Points(_, points) | Self::Crosses(_, points) => {
+                points.clone()
+            }
             Self::Segments(_, pairs) | Self::Bars(_, pairs) => pairs.concat(),
             Self::Band(_, rows) => rows.iter().flat_map(|&[x, low, high]| [(x, low), (x, high)]).collect(),
             Self::Include(point) => vec![*point],
@@ -261,6 +265,11 @@ impl Panel {
                         finite(points)
                             .into_iter()
                             .map(|point| EmptyElement::at(point) + Polygon::new(marker(*series), colour(*series))),
+                    ),
+                    Mark::Crosses(series, points) => chart.draw_series(
+                        finite(points)
+                            .into_iter()
+                            .map(|point| Cross::new(point, 4 * ZOOM, colour(*series).stroke_width(4))),
                     ),
                     Mark::Segments(series, pairs) => chart.draw_series(
                         pairs.iter().map(|pair| PathElement::new(finite(pair), colour(*series).stroke_width(3))),

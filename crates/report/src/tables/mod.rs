@@ -4,7 +4,7 @@ mod bench;
 mod fit;
 mod study;
 
-pub use bench::benchmark;
+pub use bench::{benchmark, ranking};
 pub use fit::estimates;
 pub(crate) use study::{axes, extra_measures};
 pub use study::{calibration_verdict, failures, performance, read_summary, timings, warnings};
