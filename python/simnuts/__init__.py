@@ -4,7 +4,7 @@ These functions drive the `simnuts` program and read its results, so they give t
 """
 
 from ._command import InputError, SimnutsError, SimnutsWarning
-from ._fit import fit_fanova, fit_feno, fit_regression
+from ._fit import fit_fanova, fit_feno, fit_regression, fit_stan
 from ._results import Fit, Study, read_results
 from ._study import run_study
 
@@ -17,6 +17,7 @@ __all__ = [
     "fit_fanova",
     "fit_feno",
     "fit_regression",
+    "fit_stan",
     "read_results",
     "run_study",
 ]

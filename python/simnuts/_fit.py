@@ -1,7 +1,8 @@
-"""Fits of the built-in models."""
+"""Fits of the built-in models, and of Stan programs."""
 
 from __future__ import annotations
 
+import json
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -34,14 +35,35 @@ def write_data(data: Any, path: Path) -> None:
     write_table(pa.table(columns, names=[str(name) for name in frame.columns]), path, compression="none")
 
 
-def fit(model: str, data: Any, out: Folder, quiet: bool, options: Mapping[str, Any]) -> Fit:
+def as_json(value: Any) -> Any:
+    """An array as nested lists, and a categorical as its levels and their numbers."""
+    categorical = getattr(value, "cat", value)
+    if hasattr(categorical, "categories"):
+        codes = [code + 1 if code >= 0 else "NaN" for code in categorical.codes.tolist()]
+        return {".levels": list(map(str, categorical.categories)), ".codes": codes}
+    if hasattr(value, "to_numpy"):
+        value = value.to_numpy()
+    if isinstance(value, range):
+        return list(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def fit(model: str, data: Any, out: Folder, quiet: bool, options: Mapping[str, Any], program: str | None = None) -> Fit:
     owner = tempfile.TemporaryDirectory(prefix="simnuts-") if out is None else None
     folder = owner.name if owner else out or ""
     with tempfile.TemporaryDirectory(prefix="simnuts-") as scratch:
-        if not isinstance(data, str | os.PathLike):
+        if program and isinstance(data, Mapping):
+            text, data = json.dumps(dict(data), default=as_json), Path(scratch, "data.json")
+            data.write_text(text)
+        elif not isinstance(data, str | os.PathLike):
             write_data(data, data := Path(scratch, "data.parquet"))
-        arguments = ["fit", model, *flags({"out": os.fspath(folder), **options}), "--", os.fspath(data)]
-        return Fit(folder, run(arguments, quiet, {f"{scratch}/data.parquet": "the data"}), owner)
+        if isinstance(options.get("init"), Mapping | list | tuple):
+            Path(scratch, "init.json").write_text(json.dumps(options["init"], default=as_json))
+            options = {**options, "init": f"{scratch}/init.json"}
+        given = {"out": os.fspath(folder), **options, **({"data": os.fspath(data)} if program else {})}
+        arguments = ["fit", model, *flags(given), "--", program or os.fspath(data)]
+        aliases = {f"{scratch}/data.{kind}": "the data" for kind in ("parquet", "json")}
+        return Fit(folder, run(arguments, quiet, aliases), owner)
 
 
 def fit_regression(
@@ -97,3 +119,27 @@ def fit_fanova(data: Any, *, out: Folder = None, quiet: bool = False, **options:
     `fit_regression`, with the flags of `simnuts fit fanova`.
     """
     return fit("fanova", data, out, quiet, options)
+
+
+def fit_stan(
+    model: str | os.PathLike[str],
+    data: Any = None,
+    *,
+    keep: str | Sequence[str] | None = None,
+    init: Any = None,
+    level: float = 0.95,
+    seed: int = 1,
+    out: Folder = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Fit:
+    """Samples the Stan program in the file `model`. It needs `pip install "simnuts[stan]"`.
+
+    `data` is a dict of numbers and arrays, a data frame, or a file's path. `keep` names the variables to report. `init`
+    is a dict of initial values, a list of such dicts, or the range of random ones. The other arguments are as for
+    `fit_regression`, with the flags of `simnuts fit stan`.
+    """
+    if isinstance(options.get("set"), Mapping):
+        options["set"] = {name: json.dumps(value, default=as_json) for name, value in options["set"].items()}
+    own = {"keep": keep, "init": init, "level": level, "seed": seed}
+    return fit("stan", {} if data is None else data, out, quiet, own | options, os.fspath(model))

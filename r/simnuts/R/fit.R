@@ -1,4 +1,4 @@
-# Fits of the built-in models.
+# Fits of the built-in models, and of Stan programs.
 
 # A column as Parquet can hold it, or NULL.
 plain_column <- function(column) {
@@ -18,17 +18,47 @@ write_data <- function(data, path) {
   nanoparquet::write_parquet(list2DF(columns), path, compression = "uncompressed")
 }
 
-fit <- function(model, data, out, quiet, options) {
-  out <- path.expand(if (is.null(out)) tempfile("simnuts-") else out)
-  aliases <- list()
-  if (!is.character(data)) {
-    file <- tempfile("simnuts-", fileext = ".parquet")
-    on.exit(unlink(file))
-    write_data(data, file)
-    aliases[[file]] <- "the data"
-    data <- file
+# Numbers and arrays as CmdStan's JSON has them, and a factor as its levels and their numbers.
+json <- function(value) {
+  listed <- function(items) paste0("[", paste(items, collapse = ","), "]")
+  if (is.data.frame(value)) value <- as.matrix(value)
+  if (is.factor(value)) return(json(list(.levels = as.list(levels(value)), .codes = as.integer(value))))
+  if (is.list(value)) {
+    items <- vapply(value, json, "")
+    if (is.null(names(value))) return(listed(items))
+    return(paste0("{", paste(sprintf("%s:%s", quoted(names(value)), items), collapse = ","), "}"))
   }
-  printed <- run(c("fit", model, flags(c(list(out = out), options)), "--", path.expand(data)), quiet, aliases)
+  if (!is.numeric(value) && !is.logical(value)) return(if (is.character(value)) quoted(value[1L]) else "null")
+  items <- sprintf("%.17g", as.numeric(value))
+  items[is.na(value)] <- "NaN"
+  if (is.null(dim(value)) || !length(value)) return(if (length(value) == 1L) items else listed(items))
+  # The last index changes slowest here, and is innermost there.
+  for (size in rev(dim(value))) {
+    columns <- unname(split(items, rep(seq_len(size), each = length(items) / size)))
+    items <- paste0("[", do.call(paste, c(columns, sep = ",")), "]")
+  }
+  items
+}
+
+fit <- function(model, data, out, quiet, options, program = NULL) {
+  out <- path.expand(if (is.null(out)) tempfile("simnuts-") else out)
+  dir.create(scratch <- tempfile("simnuts-"))
+  on.exit(unlink(scratch, recursive = TRUE))
+  files <- file.path(scratch, c("data.parquet", "data.json", "init.json"))
+  if (!is.null(program) && is.list(data) && !is.data.frame(data)) {
+    writeLines(if (length(data)) json(data) else "{}", files[[2L]], useBytes = TRUE)
+    data <- files[[2L]]
+  } else if (!is.character(data)) {
+    write_data(data, files[[1L]])
+    data <- files[[1L]]
+  }
+  if (is.list(options[["init"]])) {
+    writeLines(json(options[["init"]]), files[[3L]])
+    options[["init"]] <- files[[3L]]
+  }
+  if (!is.null(program)) options[["data"]] <- path.expand(data)
+  arguments <- c("fit", model, flags(c(list(out = out), options)), "--", path.expand(c(program, data)[[1L]]))
+  printed <- run(arguments, quiet, structure(list("the data", "the data", "init"), names = files))
   new_fit(out, printed)
 }
 
@@ -48,4 +78,9 @@ fit_feno <- function(data, covariates = NULL, ..., level = 0.95, seed = 1, out =
 
 fit_fanova <- function(data, ..., level = 0.95, seed = 1, out = NULL, quiet = FALSE) {
   fit("fanova", data, out, quiet, list(level = level, seed = seed, ...))
+}
+
+fit_stan <- function(model, data = list(), ..., set = NULL, level = 0.95, seed = 1, out = NULL, quiet = FALSE) {
+  options <- list(set = vapply(as.list(set), json, ""), level = level, seed = seed, ...)
+  fit("stan", data, out, quiet, options, program = model)
 }
