@@ -6,6 +6,7 @@ import itertools
 import os
 import resource
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -82,19 +83,33 @@ def brms(scratch: Path, folder: Path) -> None:
 
 
 def cmdstan(scratch: Path, folder: Path) -> None:
-    programs = sorted((PEERS / "stan").glob("*.stan"))
-    ours = bench(scratch, f"posteriordb = '{folder}'\ntargets = {[program.stem for program in programs]}")
+    """To ESS 400. CmdStan is charged its warm-up, and only as much of its sampling as that ESS would need."""
+    programs, ratios = sorted(folder.rglob("*.stan")), []
+    built = Path(os.environ.get("CMDSTAN_MODELS", scratch))
     for program in programs:
-        name, seconds, chains = program.stem, 0.0, []
-        shutil.copy(program, scratch)
-        run("make", "-s", "-C", os.environ["CMDSTAN"], "STANCFLAGS=--O1", scratch / name)
-        for seed in range(1, 5):
-            files = ["data", f"file={folder}/{name}.data.json", "output", f"file={scratch}/chain.csv", "refresh=0"]
-            seconds += run(scratch / name, "sample", "random", f"seed={seed}", *files)[1]
-            chains.append(pd.read_csv(scratch / "chain.csv", comment="#"))
-        reported = pd.read_csv(folder / f"{name}.reference.csv").parameter.str.replace("[", ".").str.rstrip("]")
-        pd.concat(chains)[reported].to_csv(scratch / "draws.csv", index=False)
-        show(name, "ESS/s", ours[name], min(least_ess(scratch / "draws.csv")) / seconds)
+        name, data, times = program.stem, program.with_suffix(".data.json"), []
+        if not (built / name).exists():
+            shutil.copy(program, built)
+            run("make", "-s", "-C", os.environ["CMDSTAN"], "STANCFLAGS=--O1", built / name)
+        for seed in range(1, int(os.environ.get("SEEDS", 10)) + 1):
+            options = ["--data", data, "--ess", 400, "--seed", seed, "--out", scratch / "fit", "--overwrite"]
+            ours, warmup, sampling, chains = run(SIMNUTS, "-q", "fit", "stan", program, *options)[1], 0.0, 0.0, []
+            for chain in range(1, 5):
+                files = ["data", f"file={data}", "output", f"file={scratch}/chain.csv", "refresh=0"]
+                printed, seconds = run(built / name, "sample", f"id={chain}", "random", f"seed={seed}", *files)
+                own = min(float(printed.split("seconds (Sampling)")[0].split()[-1]), seconds)
+                warmup, sampling = warmup + seconds - own, sampling + own
+                chains.append(pd.read_csv(scratch / "chain.csv", comment="#").filter(regex="[^_]$"))
+            draws = pd.concat(chains)
+            # Its slowest quantities are among the first, which are the parameters.
+            draws.loc[:, draws.nunique() > 100].iloc[:, :100].to_csv(scratch / "draws.csv", index=False)
+            ess = min(least_ess(scratch / "draws.csv"))
+            times.append((ours, warmup + sampling * 400 / ess, (warmup + sampling) * 400 / ess))
+        ours, theirs, pro_rata = pd.DataFrame(times).median()
+        show(name, "s", ours, theirs)
+        ratios.append((theirs / ours, pro_rata / ours))
+    means = [statistics.geometric_mean(own) for own in zip(*ratios, strict=True)]
+    print("geometric mean: {:.1f}; with CmdStan's warm-up also charged pro rata: {:.1f}".format(*means))
 
 
 def simdesign(scratch: Path, _: Path) -> None:
@@ -129,7 +144,9 @@ def main() -> None:
     peers = {"numpyro": numpyro, "r": frequentist, "brms": brms, "cmdstan": cmdstan, "simdesign": simdesign}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
-    parser.add_argument("folder", nargs="?", default=".", type=Path, help="the data for brms or for cmdstan")
+    parser.add_argument(
+        "folder", nargs="?", default=".", type=Path, help="the data for brms, or the programs for cmdstan"
+    )
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as scratch:

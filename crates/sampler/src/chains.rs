@@ -63,7 +63,7 @@ impl Chains<'_> {
                     slot.insert((started.0, reports))
                 }
             };
-            let mut draws = Draws::default();
+            let mut draws = Draws { reported: Vec::with_capacity(count * self.reported), ..Draws::default() };
             for _ in 0..count {
                 self.settings.check_stop()?;
                 let step = transition.step(&mut position)?;
@@ -117,6 +117,10 @@ pub(crate) fn with_chains(
             }
             let mut spent = 0;
             for (chain, draws, evaluations) in batch {
+                if chains[chain].steps.is_empty() {
+                    (chains[chain], spent) = (draws, spent + evaluations);
+                    continue;
+                }
                 chains[chain].reported.extend(draws.reported);
                 chains[chain].positions.extend(draws.positions);
                 chains[chain].steps.extend(draws.steps);

@@ -1,6 +1,8 @@
 //! R-hat, ESS and Monte Carlo errors as in Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021),
 //! with the conventions of the R package posterior.
 
+use std::sync::OnceLock;
+
 use realfft::RealFftPlanner;
 use statrs::distribution::{ContinuousCDF, Normal};
 
@@ -42,6 +44,8 @@ pub struct Summarizer {
     level: f64,
     /// The normal score of each rank.
     scores: Vec<f64>,
+    /// The same half a rank higher, for ties, once it is needed.
+    tied_scores: Vec<OnceLock<f64>>,
 }
 
 impl Summarizer {
@@ -51,7 +55,7 @@ impl Summarizer {
         let count = chains * length;
         let mut scores: Vec<f64> = (0..count / 2).map(|rank| normal_score(rank as f64, count)).collect();
         scores.extend(scores.clone().iter().rev().map(|score| -score));
-        Self { halves: 2 * chains, level, scores }
+        Self { halves: 2 * chains, level, scores, tied_scores: vec![OnceLock::new(); count] }
     }
 
     /// Summarises one parameter. The diagnostics are NaN if it is constant or not finite.
@@ -93,7 +97,8 @@ impl Summarizer {
             let score = if ties.len() % 2 == 1 {
                 self.scores[first + ties.len() / 2]
             } else {
-                normal_score(first as f64 + (ties.len() - 1) as f64 / 2.0, sorted.len())
+                let below = first + ties.len() / 2 - 1;
+                *self.tied_scores[below].get_or_init(|| normal_score(below as f64 + 0.5, sorted.len()))
             };
             for &(_, index) in ties {
                 normalized[index as usize] = score;

@@ -226,6 +226,9 @@ impl Run {
     /// Keeps only the reported parameters in these places, which ascend.
     pub fn retain(&mut self, places: &[usize]) {
         let count = self.names.len();
+        if places.len() == count {
+            return;
+        }
         for chain in &mut self.chains {
             chain.reported = chain.reported.chunks(count).flat_map(|draw| places.iter().map(|&k| draw[k])).collect();
         }
