@@ -123,6 +123,12 @@ def test_what_would_be_misread_is_refused(scratch, means):
     scratch.refuses(f"{FIT} --data d.csv --set J=2", "`y` holds labels")
     for option, cause in [("--set K=2", "no use for `K`"), ("--set J=3", "already"), ("--keep gaps", "`gap`")]:
         scratch.refuses(f"{FIT} --data d.json {option}", cause)
+    scratch.write("m.stan", "data { int N; array[2] int y; } parameters { real m; } model { y ~ binomial_logit(N, m); }")
+    scratch.write("d.csv", "n,y\n50,1\n50,2\n")
+    scratch.refuses(f"{FIT} --data d.csv", "variable name=N")
+    pd.DataFrame({"y": pd.Categorical([False, True])}).to_parquet(scratch.folder / "d.parquet")
+    scratch(f"{FIT} --data d.parquet --set N=3")
+    assert_near(results(scratch).loc["m"], -25 / 12, (np.pi**2 / 3 - 205 / 144) ** 0.5)
     scratch.write("m.stan", "data { int K;\nmatrix[K, 3] X; } parameters { real m; } model { m ~ normal(X[1, 2], 1); }")
     scratch.refuses(f"{FIT} --set K=2 --set X=[[1,2],[3,4],[5,6]]", "line 2", "dimension 1 of `X` has size 3")
     scratch.refuses(f"{FIT} --set K=2 --set X=[1,2,3,4,5,6]", "line 2", "2 dimension")
@@ -145,6 +151,18 @@ def test_initial_values_and_an_error_in_some_draws(scratch):
     ended = scratch.attempt(f"{FIT} --init init.json")
     assert ended.returncode == 3 and "m.stan, line 4: poisson_rng" in ended.stderr
     scratch(f"{FIT} --init init.json --keep s")
+
+
+def test_a_spike_beside_a_funnel_does_not_swallow_the_other_chains(scratch):
+    scratch.write(
+        "m.stan",
+        """parameters { vector[40] x; real v; vector[20] u; }
+        model { target += log_mix(0.01, normal_lpdf(x | 1, 0.001), std_normal_lpdf(x));
+          v ~ std_normal(); u ~ normal(0, exp(v)); }""",
+    )
+    scratch.write("init.json", json.dumps([{"x": [x] * 40} for x in (0, 1.0001, 0.1, -0.1)]))
+    ended = scratch.attempt(f"{FIT} --init init.json --ess 400 --keep x")
+    assert ended.returncode == 3 or results(scratch).std_error.min() > 0.8
 
 
 def test_a_library_serves_without_stanli(scratch, means):

@@ -15,7 +15,7 @@
 //! An attempt with a successor has a **budget** of draws, and gives way early. The last one goes on to the cap.
 //! [`History`](crate::History) lists them all.
 
-use crate::{Problem, Run, Sampler, Settings, hmc::MAX_STEPS};
+use crate::{LogDensity, Problem, Run, Sampler, Settings, hmc::MAX_STEPS};
 
 /// R-hat below 1.01 for a dozen parameters takes about this many independent draws. It also finds divergences
 /// before much is spent.
@@ -147,6 +147,11 @@ pub(crate) fn needs_smaller_steps(run: &Run) -> bool {
 
 pub(crate) fn suits_hmc(steps: f64) -> bool {
     steps < SHORT_TRAJECTORY
+}
+
+/// Whether to warm up from the typical set after all, because HMC needs so many `steps` around the only mode.
+pub(crate) fn doubts_the_mode(steps: f64, modes: usize, density: &dyn LogDensity) -> bool {
+    !suits_hmc(steps) && modes == 1 && !density.knows_its_modes()
 }
 
 /// What `auto` does after whitened HMC.

@@ -132,8 +132,9 @@ impl Run {
     /// Whether a reported parameter falls under the convergence rule. A constant, such as the first element of a
     /// Cholesky factor, has nothing to converge, and neither has a further quantity that is not finite.
     fn is_judged(&self, parameter: usize) -> bool {
-        let sd = self.summaries[parameter].sd;
-        sd != 0.0 && (sd.is_finite() || parameter < self.names.len() - self.further)
+        let Summary { sd, rhat, .. } = self.summaries[parameter];
+        // The sd of tiny numbers can underflow, but they have their ranks.
+        !(sd == 0.0 && rhat.is_nan()) && (sd.is_finite() || parameter < self.names.len() - self.further)
     }
 
     /// The name and summary of everything that is judged, and whether it may be discrete.

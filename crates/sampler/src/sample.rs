@@ -177,6 +177,7 @@ impl<'a> Attempts<'a> {
         match sampler {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
             Sampler::Auto if !self.persists => self.hmc(hmc, true),
+            Sampler::Auto if policy::doubts_the_mode(hmc.trajectory.steps(), normals.len(), self.density) => self.hierarchy(&[]),
             Sampler::Auto => self.hmc_then_nuts(hmc, normals.len(), |attempts| attempts.hierarchy(&[])),
             _ => self.adaptive(sampler, Some(&hmc.whitening), &hmc.starts, 0),
         }

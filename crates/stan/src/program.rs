@@ -5,7 +5,7 @@ use std::{fmt::Write, path::Path, sync::OnceLock};
 use anyhow::Result;
 use itertools::Itertools;
 use serde_json::Value;
-use simnuts_store::{InputError, Values, bad_input, did_you_mean};
+use simnuts_store::{InputError, Values, bad_input, did_you_mean, require};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -128,7 +128,9 @@ impl Program {
     pub fn load(name: &str, directory: &Path, include_paths: &[String], read: ReadFile) -> Result<Self> {
         let (hash, form) = if has_extension(name, &LIBRARY_EXTENSIONS) {
             let unusable = |error| InputError(format!("{name} is not a library built by BridgeStan: {error:#}"));
-            (xxh3_64(&read(name)?), Form::Built(Library::load(&directory.join(name)).map_err(unusable)?))
+            let (bytes, path) = (read(name)?, directory.join(name));
+            require!(std::fs::read(&path).is_ok_and(|own| own == bytes), "{name} has been changed or moved since it was given");
+            (xxh3_64(&bytes), Form::Built(Library::load(&path).map_err(unusable)?))
         } else {
             let source = Source::read(name, include_paths, read)?;
             let hash = xxh3_64(tokens(&source.code).map(|own| own.text).join(" ").as_bytes());
@@ -165,6 +167,11 @@ impl Program {
     /// Its data. A library does not say what it takes.
     pub fn declarations(&self) -> Option<&[Declaration]> {
         Some(&self.interpreted()?.declarations)
+    }
+
+    /// Whether its data may have a variable of this name.
+    pub fn takes(&self, name: &str) -> bool {
+        self.declarations().is_none_or(|all| all.iter().any(|own| own.name == name))
     }
 
     /// Whether its transformed data may depend on the seed.

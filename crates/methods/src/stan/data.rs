@@ -37,15 +37,10 @@ fn column(cells: Cells, is_exact: bool, remarks: &mut Vec<String>) -> Result<Val
     }
     let Category { levels, codes, merged } = Category::read(cells, is_exact)?;
     remarks.extend(merged);
-    let truths: Option<Vec<bool>> = levels.iter().map(|level| level.to_lowercase().parse().ok()).collect();
     // A stored level keeps its number, though no row has it.
     let all = cells.stored_levels().map_or(&levels[..], |own| own.0);
     let places: std::collections::HashMap<&String, usize> = all.iter().zip(1..).collect();
-    let codes = codes.into_iter().flatten();
-    Ok(match truths {
-        Some(truths) => codes.map(|code| truths[code]).collect(),
-        None => json_factor(all.into(), codes.map(|code| places[&levels[code]]).collect()),
-    })
+    Ok(json_factor(all.into(), codes.into_iter().flatten().map(|code| places[&levels[code]]).collect()))
 }
 
 /// The columns that a program asks for. A library gets each one that it could use.
@@ -81,47 +76,49 @@ pub(super) fn from_table(
     Ok(values)
 }
 
-/// The length of the first variable whose size is [`ROWS`], or else of the longest.
-pub(super) fn rows_of(program: &Program, values: &Values) -> Option<usize> {
+/// The number of rows, if it is `ROWS`: the length of a variable of that size. A library does not say which those
+/// are, so there it is the longest.
+fn rows(program: &Program, values: &Values) -> Option<usize> {
     let length = |value: &Value| as_factor(value).map_or(value, |own| own.1).as_array().map_or(1, Vec::len);
+    let Some(declarations) = program.declarations() else { return values.values().map(length).max() };
     let has_rows = |own: &&Declaration| own.sizes.iter().flatten().next().is_some_and(|size| size == ROWS);
-    let declared =
-        program.declarations().unwrap_or_default().iter().filter(has_rows).find_map(|own| values.get(&own.name));
-    declared.map(length).or_else(|| values.values().map(length).max())
+    declarations.iter().filter(has_rows).find_map(|own| values.get(&own.name)).map(length)
 }
 
-/// Adds what is `given` besides the data, and then the number of `rows`. Numbers each factor's levels from 1.
-pub(super) fn complete(
-    program: &Program,
-    mut values: Values,
-    given: &Values,
-    rows: Option<usize>,
-    remarks: &mut Vec<String>,
-) -> Result<Values> {
-    for (name, value) in
-        given.iter().map(|own| (own.0.as_str(), plain(own.1))).chain(rows.map(|rows| (ROWS, rows.into())))
-    {
-        values.entry(name).or_insert(value);
+/// A factor as numbers: 0 and 1 for false and true, or else the places of its levels.
+fn numbered(program: &Program, name: &str, (levels, codes): (&Value, &Value), remarks: &mut Vec<String>) -> Result<Value> {
+    let labels = levels.as_array().into_iter().flatten().map(describe).collect_vec();
+    if let Some(truths) = labels.iter().map(|label| label.to_lowercase().parse().ok()).collect::<Option<Vec<bool>>>() {
+        let truth = |code: &Value| Some(*truths.get(code.as_u64()?.checked_sub(1)? as usize)?).map(Value::from);
+        let each = |code: &Value| truth(code).unwrap_or_else(|| code.clone());
+        return Ok(codes.as_array().map_or_else(|| each(codes), |codes| codes.iter().map(each).collect()));
     }
-    for (name, value) in &mut values {
-        let Some((levels, codes)) = as_factor(value) else { continue };
-        if let Some(declaration) = program.declarations().unwrap_or_default().iter().find(|own| own.name == *name) {
-            let numbered = levels
-                .as_array()
-                .into_iter()
-                .flatten()
-                .zip(1..)
-                .map(|(level, code)| format!("{code} = {}", describe(level)));
-            let numbered =
-                numbered.take(MOST_LEVELS_SHOWN).chain(levels.get(MOST_LEVELS_SHOWN).map(|_| "…".into())).join(", ");
-            require!(
-                declaration.is_integer,
-                "`{name}` holds labels ({numbered}), and {} declares it real; give it as numbers, such as 0 and 1",
-                program.name()
-            );
-            remarks.push(format!("Numbered the levels of `{name}`: {numbered}."));
+    let listed = labels.iter().zip(1..).map(|(label, code)| format!("{code} = {label}")).take(MOST_LEVELS_SHOWN);
+    let listed = listed.chain(labels.get(MOST_LEVELS_SHOWN).map(|_| "…".into())).join(", ");
+    require!(
+        program.declarations().unwrap_or_default().iter().all(|own| own.name != name || own.is_integer),
+        "`{name}` holds labels ({listed}), and {} declares it real; give it as numbers, such as 0 and 1",
+        program.name()
+    );
+    remarks.push(format!("Numbered the levels of `{name}`: {listed}."));
+    Ok(codes.clone())
+}
+
+/// The variables that the program takes: from the data's `values`, then from what is `given`, and then the number of
+/// rows if the data may be `counted`.
+pub(super) fn complete(program: &Program, mut values: Values, given: &Values, counted: bool, remarks: &mut Vec<String>) -> Result<Values> {
+    let rows = rows(program, &values).filter(|_| counted);
+    for (name, value) in given {
+        values.entry(name).or_insert_with(|| plain(value));
+    }
+    if let Some(rows) = rows.filter(|_| !values.contains_key(ROWS)) {
+        remarks.push(format!("`{ROWS}` is the number of rows, {rows}."));
+        values.insert(ROWS.into(), rows.into());
+    }
+    for (name, value) in values.iter_mut().filter(|own| program.takes(own.0)) {
+        if let Some(factor) = as_factor(value) {
+            *value = numbered(program, name, factor, remarks)?;
         }
-        *value = codes.clone();
     }
     Ok(values)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use itertools::Itertools;
-use simnuts_analysis::{Bound, Context, Data, Estimate, Fit, Matcher, Model, Problem, Reading, options::Settings};
+use simnuts_analysis::{Bound, Context, Estimate, Fit, Matcher, Model, Problem, Reading, options::Settings};
 use simnuts_sampler::{Error, History, LogDensity};
 use simnuts_stan::{Posterior, Program, Starts, variable_of};
 use simnuts_store::{Table, Values, bad_input, did_you_mean, option, require};
@@ -95,8 +95,8 @@ impl StanModel {
         }
     }
 
-    fn bind(&self, name: &str, values: Values, rows: Option<usize>, mut remarks: Vec<String>) -> Result<Reading<'_>> {
-        let prepared = data::complete(&self.program, values, &self.given, rows, &mut remarks)
+    fn bind(&self, name: &str, values: Values, counted: bool, mut remarks: Vec<String>) -> Result<Reading<'_>> {
+        let prepared = data::complete(&self.program, values, &self.given, counted, &mut remarks)
             .and_then(|values| Ok((self.posterior(&values, 0)?, values)));
         let ((posterior, kept), values) = prepared.with_context(|| name.to_owned())?;
         let warning = posterior.lacks_further_blocks().then(|| {
@@ -129,7 +129,7 @@ impl Model for StanModel {
         let mut remarks = table.remarks().to_vec();
         let values = data::from_table(&self.program, table, &self.given, &self.options.exact_labels, &mut remarks)?;
         self.refuse_overruled(table.file(), &values)?;
-        self.bind(table.file(), values, Some(table.rows()), remarks)
+        self.bind(table.file(), values, true, remarks)
     }
 
     fn takes_values(&self) -> bool {
@@ -138,8 +138,8 @@ impl Model for StanModel {
 
     fn read_values(&self, name: &str, values: &Values) -> Result<Reading<'_>> {
         self.refuse_overruled(name, values)?;
-        let rows = data::rows_of(&self.program, values).filter(|_| name == Data::SIMULATED);
-        self.bind(name, values.clone(), rows, Vec::new())
+        // A file of JSON is complete, as it is for CmdStan.
+        self.bind(name, values.clone(), self.matcher.is_some(), Vec::new())
     }
 
     fn files(&self) -> Vec<(&'static str, Vec<u8>)> {
@@ -157,7 +157,7 @@ impl simnuts_analysis::Program for StanModel {
     }
 
     fn takes(&self, setting: &str) -> bool {
-        self.program.declarations().is_none_or(|all| all.iter().any(|own| own.name == setting))
+        self.program.takes(setting)
     }
 
     fn model(&self, settings: &Settings, matcher: &Matcher) -> Box<dyn Model> {

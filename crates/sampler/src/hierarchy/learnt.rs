@@ -18,6 +18,9 @@ use crate::{
 
 /// A coordinate is a scale if one of its sds changes the log of the others' volume by this much.
 const LEAST_NARROWING: f64 = 1.0;
+/// A layer that is learnt far from the typical set can be wild. It is dropped if it raises the draws'
+/// [distortion](Sample::distortion) by this factor, which is more than the linear whitening should have to undo.
+const MOST_HARM: f64 = 30.0;
 /// The most new scales that one round looks into.
 const MOST_SCALES: usize = 16;
 
@@ -71,8 +74,12 @@ impl Coordinates for Learnt {
 
 impl Learnt {
     fn add(&mut self, layer: impl Layer + 'static, sample: &mut Sample) {
-        sample.pass_through(&layer);
-        self.layers.push(Arc::new(layer));
+        let mut changed = sample.clone();
+        changed.pass_through(&layer);
+        if changed.distortion() < MOST_HARM * sample.distortion() {
+            *sample = changed;
+            self.layers.push(Arc::new(layer));
+        }
     }
 
     fn non_centre(&mut self, density: &dyn LogDensity, funnel: &Funnel, sample: &mut Sample, rng: &mut Random) {

@@ -7,6 +7,9 @@ use crate::LogDensity;
 
 /// A coordinate that the density ignores has no gradient to give it a scale.
 const LARGEST_SD: f64 = 1e10;
+/// A chain is lost if the log of its region's mass is this far below another's, and the second for each coordinate.
+/// That allows for the estimate's ignoring correlations.
+const LOST_BELOW: (f64, f64) = (50.0, 2.0);
 
 /// Each has a column for each draw.
 #[derive(Clone)]
@@ -20,6 +23,39 @@ impl Sample {
         let mut sample = Self { gradients: positions.clone(), positions };
         sample.each_draw(|x, gradient| _ = density.log_density(x, gradient));
         sample
+    }
+
+    /// One of so many `chains`, whose draws follow one another.
+    pub fn chain(&self, chain: usize, chains: usize) -> Self {
+        let length = self.positions.ncols() / chains;
+        let [positions, gradients] = [&self.positions, &self.gradients].map(|all| all.columns(chain * length, length).into());
+        Self { positions, gradients }
+    }
+
+    pub fn joined(chains: &[Self]) -> Self {
+        let join = |part: fn(&Self) -> &DMatrix<f64>| {
+            DMatrix::from_columns(&chains.iter().flat_map(|own| part(own).column_iter()).collect::<Vec<_>>())
+        };
+        Self { positions: join(|own| &own.positions), gradients: join(|own| &own.gradients) }
+    }
+
+    pub fn last(&self) -> Vec<f64> {
+        self.positions.column(self.positions.ncols() - 1).as_slice().into()
+    }
+
+    /// A rough log of the mass of the region that one chain is in: its height, and the widths that its gradients show.
+    fn log_mass(&self, density: &dyn LogDensity) -> f64 {
+        let curvatures = self.gradients.map(|slope| slope * slope).column_mean();
+        density.value(&self.last()) - curvatures.map(|own| own.max(LARGEST_SD.powi(-2)).ln()).sum() / 2.0
+    }
+
+    /// Gives each of its `chains` that is lost, in a region of no mass, the draws of the best one.
+    pub fn regrouped(&self, density: &dyn LogDensity, chains: usize) -> Self {
+        let all: Vec<_> = (0..chains).map(|chain| self.chain(chain, chains)).collect();
+        let log_masses = DVector::from_iterator(chains, all.iter().map(|own| own.log_mass(density)));
+        let (best, most) = log_masses.argmax();
+        let floor = most - LOST_BELOW.0 - LOST_BELOW.1 * density.dim() as f64;
+        Self::joined(&(0..chains).map(|chain| all[if log_masses[chain] < floor { best } else { chain }].clone()).collect::<Vec<_>>())
     }
 
     fn each_draw(&mut self, mut work: impl FnMut(&mut [f64], &mut [f64])) {
@@ -45,6 +81,11 @@ impl Sample {
         let mut centred = self.clone();
         centred.centre();
         -centred.positions.dot(&centred.gradients) / self.positions.len() as f64
+    }
+
+    /// The norm of the ratios of the coordinates' sds to their conditional sds, each of which is 1 at best.
+    pub fn distortion(&self) -> f64 {
+        self.positions.column_variance().dot(&self.gradients.column_variance()).sqrt()
     }
 
     pub fn sd(&self, coordinate: usize) -> f64 {

@@ -6,6 +6,7 @@
 use std::fs::File;
 
 use anyhow::Result;
+use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parquet::{
     arrow::{
@@ -50,5 +51,18 @@ pub(super) fn read_metadata(file: &File) -> Result<ArrowReaderMetadata> {
         options =
             options.with_schema(parquet_to_arrow_schema(metadata.file_metadata().schema_descr(), Some(&notes))?.into());
     }
-    Ok(ArrowReaderMetadata::try_new(metadata.into(), options)?)
+    let read = ArrowReaderMetadata::try_new(metadata.into(), options)?;
+    // Arrow's reader panics at a categorical of booleans, which pandas can write.
+    let plain = |field: &FieldRef| match field.data_type() {
+        DataType::Dictionary(_, levels) if **levels == DataType::Boolean => {
+            Field::new(field.name(), DataType::Boolean, field.is_nullable()).into()
+        }
+        _ => field.clone(),
+    };
+    let fields: Fields = read.schema().fields().iter().map(plain).collect();
+    if fields == *read.schema().fields() {
+        return Ok(read);
+    }
+    let options = ArrowReaderOptions::new().with_schema(Schema::new(fields).into());
+    Ok(ArrowReaderMetadata::try_new(read.metadata().clone(), options)?)
 }
