@@ -103,7 +103,7 @@ def test_every_block_has_its_exact_answer_from_json_or_a_table(scratch, means):
         ("d.json", "1, 2]", "1, 3]", ["m.stan, line 4", "must be less than or equal"]),
         ("d.json", "1, 2]", "1, 1.5]", ["m.stan, line 4", "value 4 is 1.5"]),
         ("d.json", "3.0", "null", ["m.stan, line 5", "null as value 4"]),
-        ("d.json", "3.0", "NaN", ["m.stan, line 16", "Random variable[4] is nan"]),
+        ("d.json", "3.0", "NaN", ["m.stan, line 16", "Random variable[4] is nan", "missing values in `y`"]),
         ("d.json", "}", "", ["d.json", "not JSON"]),
         ("prior.stan", "mu ~", 'reject("never ", 1);\nmu ~', ["rejected", "prior.stan, line 1: never 1"]),
         ("m.stan", "  L ~", "  target += log(0);\n  L ~", ["m.stan, line 17", "-inf"]),
@@ -123,7 +123,9 @@ def test_what_would_be_misread_is_refused(scratch, means):
     scratch.refuses(f"{FIT} --data d.csv --set J=2", "`y` holds labels")
     for option, cause in [("--set K=2", "no use for `K`"), ("--set J=3", "already"), ("--keep gaps", "`gap`")]:
         scratch.refuses(f"{FIT} --data d.json {option}", cause)
-    scratch.write("m.stan", "data { int N; array[2] int y; } parameters { real m; } model { y ~ binomial_logit(N, m); }")
+    scratch.write(
+        "m.stan", "data { int N; array[2] int y; } parameters { real m; } model { y ~ binomial_logit(N, m); }"
+    )
     scratch.write("d.csv", "n,y\n50,1\n50,2\n")
     scratch.refuses(f"{FIT} --data d.csv", "variable name=N")
     pd.DataFrame({"y": pd.Categorical([False, True])}).to_parquet(scratch.folder / "d.parquet")

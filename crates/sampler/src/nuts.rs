@@ -39,7 +39,7 @@ pub(crate) fn diagonal(tuning: Tuning<'_>) -> Nuts<'_, DiagNutsSettings> {
     Nuts::new(tuning, settings)
 }
 
-/// NUTS that adapts from its first draw to its last, with short trees: enough to find the typical set.
+/// NUTS that adapts from its first draw to its last, and discards none.
 pub(crate) fn pilot(tuning: Tuning<'_>, draws: usize, depth: u64) -> Nuts<'_, DiagNutsSettings> {
     let mut nuts = diagonal(tuning);
     (nuts.settings.num_tune, nuts.settings.maxdepth, nuts.discarded) = (draws as u64, depth, 0);

@@ -1,6 +1,6 @@
 //! When to stop, and what to try next. Each decision is a named predicate here, and nowhere else.
 //!
-//! `auto` begins with one climb. If that ends [in a funnel](is_in_a_funnel), or there are too many dimensions to
+//! `auto` begins with a few climbs. If one ends [in a funnel](is_in_a_funnel), or there are too many dimensions to
 //! climb in, it warms up from the typical set and learns its coordinates. Otherwise it [climbs again](climbs_again)
 //! until it trusts that it has the modes, and whitens there.
 //!
@@ -56,6 +56,7 @@ const SHORT_TRAJECTORY: f64 = MAX_STEPS / 4.0;
 /// If a minor mode draws half of all climbs, this many all end there once in 4,000 searches.
 const AGREEING_CLIMBS: usize = 12;
 const DISAGREEING_CLIMBS: usize = 24;
+const FEW_COORDINATES: usize = 20;
 /// A climb's cost grows faster than the dimension, so the number of climbs times the dimension stays within this.
 const CLIMBED_COORDINATES: usize = 1200;
 /// Whitening at the mode is poor beyond this [shift](Outlook::shift). A noisy estimate is sure of that at the second.
@@ -189,6 +190,12 @@ pub(crate) fn is_in_a_funnel(Outlook { shift, has_peaked, dim }: Outlook, effect
     let of_weak_effects = |count: usize| (count as f64 / 2.0).sqrt();
     let is_borne_out = |count| count >= 2 && shift > FAR_SHIFT.min(WEAK_SHARE * of_weak_effects(count));
     has_peaked && shift.min(of_weak_effects(dim)) > SURE_SHIFT || shift > WEAK_SHARE && is_borne_out(effects())
+}
+
+/// Whether the modes are still worth a search when the first climbs have all ended in different places. In many
+/// dimensions that shows climbs that stall, and more would be costly.
+pub(crate) fn searches_despite_disagreement(dim: usize) -> bool {
+    dim < FEW_COORDINATES
 }
 
 /// Whether the search for modes goes on after `climbs` have found this many `peaks`.

@@ -90,7 +90,7 @@ impl<'a> Attempts<'a> {
             if starts.is_empty() {
                 starts = (0..CHAINS).map(|_| usable_start(density, rng)).try_collect()?;
             }
-            if sampler == Sampler::Auto && !is_known && !hierarchy::is_mode_a_guide(density, &mut starts[0], rng) {
+            if sampler == Sampler::Auto && !is_known && !hierarchy::is_mode_a_guide(density, &mut starts, rng) {
                 return Ok(None);
             }
             let modes = search::modes(density, &starts, !is_known && offered.is_empty(), &settings, rng)?;
@@ -177,7 +177,9 @@ impl<'a> Attempts<'a> {
         match sampler {
             Sampler::WhitenedHmc => self.hmc(hmc, false),
             Sampler::Auto if !self.persists => self.hmc(hmc, true),
-            Sampler::Auto if policy::doubts_the_mode(hmc.trajectory.steps(), normals.len(), self.density) => self.hierarchy(&[]),
+            Sampler::Auto if policy::doubts_the_mode(hmc.trajectory.steps(), normals.len(), self.density) => {
+                self.hierarchy(&[])
+            }
             Sampler::Auto => self.hmc_then_nuts(hmc, normals.len(), |attempts| attempts.hierarchy(&[])),
             _ => self.adaptive(sampler, Some(&hmc.whitening), &hmc.starts, 0),
         }

@@ -190,7 +190,10 @@ impl<'a> Posterior<'a> {
             Ok(value) => format!("Log probability evaluates to {value}."),
             Err(message) => message,
         };
-        self.locate(&message, &|model| drop(model.log_density(&x, None)))
+        let missing = self.made_from.0.iter().filter(|member| member.contains("\"NaN\""));
+        let missing = missing.filter_map(|member| member.split('"').nth(1)).join("`, `");
+        let hint = if missing.is_empty() { missing } else { format!(" The data have missing values in `{missing}`.") };
+        self.locate(&message, &|model| drop(model.log_density(&x, None))) + &hint
     }
 
     /// The same for the first error in what was reported, which left the draw's further quantities NaN.

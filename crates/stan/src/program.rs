@@ -129,7 +129,10 @@ impl Program {
         let (hash, form) = if has_extension(name, &LIBRARY_EXTENSIONS) {
             let unusable = |error| InputError(format!("{name} is not a library built by BridgeStan: {error:#}"));
             let (bytes, path) = (read(name)?, directory.join(name));
-            require!(std::fs::read(&path).is_ok_and(|own| own == bytes), "{name} has been changed or moved since it was given");
+            require!(
+                std::fs::read(&path).is_ok_and(|own| own == bytes),
+                "{name} has been changed or moved since it was given"
+            );
             (xxh3_64(&bytes), Form::Built(Library::load(&path).map_err(unusable)?))
         } else {
             let source = Source::read(name, include_paths, read)?;

@@ -52,6 +52,7 @@ fit <- function(model, data, out, quiet, options, program = NULL) {
     write_data(data, files[[1L]])
     data <- files[[1L]]
   }
+  if (is.function(options[["init"]])) options[["init"]] <- replicate(4L, options[["init"]](), simplify = FALSE)
   if (is.list(options[["init"]])) {
     writeLines(json(options[["init"]]), files[[3L]])
     options[["init"]] <- files[[3L]]

@@ -14,7 +14,8 @@ fit_stan(model, data = list(), ..., set = NULL, level = 0.95, seed = 1,
 \item{data}{A list of numbers and arrays, a data frame, or a file's path. A data frame gives each variable its column, and
   \code{N} its number of rows. A factor fills an integer variable with the numbers of its levels.}
 \item{\dots}{Any flag that \command{simnuts fit stan --help} lists, with \code{_} for \code{-}. For example
-  \code{keep = c("mu", "tau")} or \code{ess = 4000}. \code{init} may be a list of initial values, or a list of such lists.}
+  \code{keep = c("mu", "tau")} or \code{ess = 4000}. \code{init} may be a list of initial values, a list of such lists, or a
+  function that returns one.}
 \item{set}{A list of the variables that the data lack, such as \code{list(J = 8)}.}
 \item{level}{The probability inside each interval.}
 \item{seed}{The seed of the sampler.}

@@ -86,7 +86,12 @@ fn rows(program: &Program, values: &Values) -> Option<usize> {
 }
 
 /// A factor as numbers: 0 and 1 for false and true, or else the places of its levels.
-fn numbered(program: &Program, name: &str, (levels, codes): (&Value, &Value), remarks: &mut Vec<String>) -> Result<Value> {
+fn numbered(
+    program: &Program,
+    name: &str,
+    (levels, codes): (&Value, &Value),
+    remarks: &mut Vec<String>,
+) -> Result<Value> {
     let labels = levels.as_array().into_iter().flatten().map(describe).collect_vec();
     if let Some(truths) = labels.iter().map(|label| label.to_lowercase().parse().ok()).collect::<Option<Vec<bool>>>() {
         let truth = |code: &Value| Some(*truths.get(code.as_u64()?.checked_sub(1)? as usize)?).map(Value::from);
@@ -106,7 +111,13 @@ fn numbered(program: &Program, name: &str, (levels, codes): (&Value, &Value), re
 
 /// The variables that the program takes: from the data's `values`, then from what is `given`, and then the number of
 /// rows if the data may be `counted`.
-pub(super) fn complete(program: &Program, mut values: Values, given: &Values, counted: bool, remarks: &mut Vec<String>) -> Result<Values> {
+pub(super) fn complete(
+    program: &Program,
+    mut values: Values,
+    given: &Values,
+    counted: bool,
+    remarks: &mut Vec<String>,
+) -> Result<Values> {
     let rows = rows(program, &values).filter(|_| counted);
     for (name, value) in given {
         values.entry(name).or_insert_with(|| plain(value));

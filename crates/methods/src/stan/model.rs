@@ -47,8 +47,9 @@ impl StanModel {
         ))
     }
 
-    fn posterior(&self, values: &Values, seed: u32) -> Result<(Posterior<'_>, Vec<String>)> {
-        let mut posterior = self.program.with_data(values, seed)?;
+    /// `name` is what messages call the data.
+    fn posterior(&self, name: &str, values: &Values, seed: u32) -> Result<(Posterior<'_>, Vec<String>)> {
+        let mut posterior = self.program.with_data(values, seed).with_context(|| name.to_owned())?;
         let kept = self.kept(posterior.all_names())?;
         posterior.keep(&kept)?;
         if let Some(starts) = &self.starts {
@@ -96,9 +97,9 @@ impl StanModel {
     }
 
     fn bind(&self, name: &str, values: Values, counted: bool, mut remarks: Vec<String>) -> Result<Reading<'_>> {
-        let prepared = data::complete(&self.program, values, &self.given, counted, &mut remarks)
-            .and_then(|values| Ok((self.posterior(&values, 0)?, values)));
-        let ((posterior, kept), values) = prepared.with_context(|| name.to_owned())?;
+        let values = data::complete(&self.program, values, &self.given, counted, &mut remarks)
+            .with_context(|| name.to_owned())?;
+        let ((posterior, kept), name) = (self.posterior(name, &values, 0)?, name.to_owned());
         let warning = posterior.lacks_further_blocks().then(|| {
             "there are no transformed parameters or generated quantities: they are empty, or stanli cannot evaluate \
              them, as with tuples and complex numbers"
@@ -108,7 +109,7 @@ impl StanModel {
             if !self.program.may_draw_data() {
                 return self.fit(&posterior, &kept, context);
             }
-            let (seeded, names) = self.posterior(&values, context.seed as u32)?;
+            let (seeded, names) = self.posterior(&name, &values, context.seed as u32)?;
             require!(names == kept, "the sizes of its variables depend on random numbers");
             self.fit(&seeded, &kept, context)
         });

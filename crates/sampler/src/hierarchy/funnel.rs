@@ -81,6 +81,30 @@ impl<'a, 'b> Neck<'a, 'b> {
         moved.iter().for_each(|&k| x[k] += sds[k]);
         &self.gradient - self.density.gradient(x.as_slice())
     }
+
+    /// Those of the `governed` that pull on coordinate `k`, unless they are too many.
+    fn tied_to(&mut self, k: usize, governed: &[usize], sds: &DVector<f64>) -> Option<Vec<usize>> {
+        // The Hessian is symmetric, so the responses to k also tell what pulls on it.
+        let pulls = self.response(&[k], sds).component_mul(sds);
+        let tied = governed.iter().copied().filter(|&other| other != k && is_pull(pulls[other], pulls[k]));
+        Some(tied.take(MOST_PARENTS + 1).collect::<Vec<_>>()).filter(|own| pulls[k] > 0.0 && own.len() <= MOST_PARENTS)
+    }
+
+    /// Each of the `governed` that has few ties, with those. Effects tend to share their parents, so all are first
+    /// tried together against the parents of one. Only those with a further tie cost a gradient of their own.
+    fn ties(&mut self, governed: &[usize], sds: &DVector<f64>) -> Vec<(usize, Vec<usize>)> {
+        let shared = self.tied_to(governed[governed.len() / 2], governed, sds).unwrap_or_default();
+        let others: Vec<usize> = governed.iter().copied().filter(|k| !shared.contains(k)).collect();
+        // No two steps are alike, so that a tie cannot pass for an effect's own response.
+        let steps = DVector::from_fn(sds.len(), |k, _| sds[k] * (1.5 + (k as f64).sin()));
+        let (even, uneven) = (self.response(&others, sds), self.response(&others, &steps));
+        let is_free = |k: usize| even[k] > 0.0 && !is_pull(uneven[k] * sds[k] / steps[k] - even[k], even[k]);
+        let with_ties = |&k: &usize| match !shared.contains(&k) && is_free(k) {
+            true => Some((k, shared.clone())),
+            false => Some((k, self.tied_to(k, governed, sds)?)),
+        };
+        governed.iter().filter_map(with_ties).collect()
+    }
 }
 
 /// Whether a `response` in one coordinate matters beside its response to itself.
@@ -89,7 +113,7 @@ pub(super) fn is_pull(response: f64, own_response: f64) -> bool {
 }
 
 impl Funnel {
-    /// Looks down `scale` from `x`. It takes a gradient for each coordinate whose force grows there.
+    /// Looks down `scale` from `x`.
     pub fn find(
         density: &mut Whitened,
         x: &DVector<f64>,
@@ -111,15 +135,8 @@ impl Funnel {
         governed.retain(|own| (own.1 - exponent).abs() < SAME_EXPONENT);
         governed.sort_by_key(|own| own.0);
 
-        let with_parents = |&(k, _): &(usize, f64)| {
-            // The Hessian is symmetric, so this column also tells what pulls on k.
-            let pulls = neck.response(&[k], sds).component_mul(sds);
-            let parents =
-                governed.iter().map(|own| own.0).filter(|&other| other != k && is_pull(pulls[other], pulls[k]));
-            let parents: Vec<_> = parents.take(MOST_PARENTS + 1).collect();
-            (pulls[k] > 0.0 && parents.len() <= MOST_PARENTS).then_some((k, parents))
-        };
-        let mut candidates: Vec<_> = governed.iter().filter_map(with_parents).collect();
+        let governed: Vec<usize> = governed.into_iter().map(|own| own.0).collect();
+        let mut candidates = neck.ties(&governed, sds);
         candidates.sort_by_key(|own| own.1.len());
         let (mut is_effect, mut is_parent) = (vec![false; x.len()], vec![false; x.len()]);
         for (k, parents) in candidates {

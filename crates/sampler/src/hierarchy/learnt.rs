@@ -19,8 +19,8 @@ use crate::{
 /// A coordinate is a scale if one of its sds changes the log of the others' volume by this much.
 const LEAST_NARROWING: f64 = 1.0;
 /// A layer that is learnt far from the typical set can be wild. It is dropped if it raises the draws'
-/// [distortion](Sample::distortion) by this factor, which is more than the linear whitening should have to undo.
-const MOST_HARM: f64 = 30.0;
+/// [distortion](Sample::distortion) by this factor, since a good one lowers that.
+const MOST_HARM: f64 = 1.2;
 /// The most new scales that one round looks into.
 const MOST_SCALES: usize = 16;
 

@@ -8,8 +8,11 @@ use crate::{
     whitening::{dot, fisher_metric},
 };
 
-/// The directions that are examined. A hierarchy needs about two for each parameter that its groups share.
-const MOST_DIRECTIONS: usize = 24;
+/// The directions that are examined first. A hierarchy needs about two for each parameter that its groups share.
+const FIRST_RANK: usize = 24;
+/// Twice as many are examined if this share of them change a scale by this factor, as correlated slopes do.
+const CROWDED: (f64, f64) = (0.5, 1.4);
+const LARGEST_RANK: usize = 192;
 /// A direction is not worth its cost unless it changes a scale by this factor.
 const LEAST_STRETCH: f64 = 1.15;
 /// Where the directions leave this little of a coordinate, its scale stays as it is.
@@ -27,13 +30,13 @@ pub(super) struct LowRank {
 
 /// An orthonormal basis for most of the force that a standard normal does not explain. A randomised range finder
 /// (Halko, Martinsson and Tropp, 2011) is enough, since that force has low rank.
-fn unexplained_directions(sample: &Sample, rng: &mut Random) -> DMatrix<f64> {
+fn unexplained_directions(sample: &Sample, rank: usize, rng: &mut Random) -> DMatrix<f64> {
     let (dim, draws) = sample.positions.shape();
-    if dim <= MOST_DIRECTIONS {
+    if dim <= rank {
         return DMatrix::identity(dim, dim);
     }
     let force = &sample.positions + &sample.gradients;
-    let start = DMatrix::from_fn(draws, MOST_DIRECTIONS.min(draws / 2), |_, _| standard_normal(rng));
+    let start = DMatrix::from_fn(draws, rank, |_, _| standard_normal(rng));
     let first = (&force * start).qr().q();
     (&force * (force.transpose() * first)).qr().q()
 }
@@ -45,20 +48,32 @@ fn mean_squares(columns: DMatrix<f64>) -> DVector<f64> {
 impl LowRank {
     /// Also returns the largest variance of the draws after whitening.
     pub fn fit(sample: &Sample, rng: &mut Random) -> Option<(Self, f64)> {
+        let ((dim, draws), mut rank) = (sample.positions.shape(), FIRST_RANK);
+        loop {
+            let fitted = Self::of_rank(sample, rank, rng)?;
+            let strong = fitted.0.directions.iter().filter(|own| own.1.ln().abs() > CROWDED.1.ln()).count();
+            if (strong as f64) < CROWDED.0 * rank as f64 || rank >= dim.min(LARGEST_RANK) || 4 * rank > draws {
+                return Some(fitted);
+            }
+            rank *= 2;
+        }
+    }
+
+    fn of_rank(sample: &Sample, rank: usize, rng: &mut Random) -> Option<(Self, f64)> {
         let centre = sample.positions.column_mean();
         let mut scales = sample.conditional_sds();
         let mut standard = sample.clone();
         standard.centre();
         standard.divide(&scales);
         // What lies outside the directions is nearly independent, where the ratio of the two spreads has no noise.
-        let basis = unexplained_directions(&standard, rng);
+        let basis = unexplained_directions(&standard, rank, rng);
         let outside =
             |all: &DMatrix<f64>| mean_squares(all - &basis * (basis.transpose() * all)).add_scalar(LEAST_VARIANCE);
         let correction = outside(&standard.positions).zip_map(&outside(&standard.gradients), |x, g| (x / g).powf(0.25));
         standard.divide(&correction);
         scales.component_mul_assign(&correction);
 
-        let basis = unexplained_directions(&standard, rng);
+        let basis = unexplained_directions(&standard, rank, rng);
         let (rank, draws) = (basis.ncols(), sample.positions.ncols() as f64);
         let covariance = |all: &DMatrix<f64>| {
             let within = basis.transpose() * all;

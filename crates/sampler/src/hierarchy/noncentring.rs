@@ -10,6 +10,8 @@
 //! likelihood, non-centred where the data are weak, and centred where they are strong. `root_pull` serves effects that
 //! the program has non-centred itself, where it is the data's precision that grows with the scale.
 
+use std::ops::Range;
+
 use nalgebra::{DVector, Matrix2, Vector2};
 
 use super::{
@@ -38,14 +40,14 @@ struct Effect {
     data: f64,
     /// The prior mean is this, plus the links' weights times their parents.
     offset: f64,
-    links: Vec<(usize, f64)>,
+    links: Range<usize>,
     pull: f64,
     root_pull: f64,
 }
 
 impl Effect {
-    fn prior_mean(&self, x: &[f64]) -> f64 {
-        self.offset + self.links.iter().map(|&(parent, weight)| weight * x[parent]).sum::<f64>()
+    fn prior_mean(&self, links: &[(usize, f64)], x: &[f64]) -> f64 {
+        self.offset + links[self.links.clone()].iter().map(|&(parent, weight)| weight * x[parent]).sum::<f64>()
     }
 
     /// The prior's share of the precision, and the conditional mean and variance, where √r is `root`.
@@ -62,6 +64,8 @@ pub(super) struct Noncentring {
     exponent: f64,
     origin: f64,
     effects: Vec<Effect>,
+    /// Parents and their weights, effect after effect.
+    links: Vec<(usize, f64)>,
 }
 
 impl Noncentring {
@@ -69,7 +73,7 @@ impl Noncentring {
     pub fn fit(density: &mut Whitened, funnel: &Funnel, sample: &Sample, rng: &mut Random) -> Option<Self> {
         let Funnel { scale, exponent, .. } = *funnel;
         let (origin, sds) = (sample.positions.row(scale).mean(), sample.conditional_sds());
-        let mut layer = Self { scale, exponent, origin, effects: Vec::new() };
+        let mut layer = Self { scale, exponent, origin, effects: Vec::new(), links: Vec::new() };
         layer.read_prior(Neck::new(density, &sample.positions.column_mean(), scale, exponent), funnel, &sds);
         layer.read_curvature(density, sample, &sds, rng);
         layer.read_pulls(sample);
@@ -94,13 +98,20 @@ impl Noncentring {
         // A normal prior has no force at its mean, and there its width has no effect on it.
         neck.move_to(self.effects.iter().map(|effect| (effect.place, effect.offset)));
         self.effects.retain(|effect| neck.gradient[effect.place].abs() < NOT_NORMAL * own[effect.place]);
+        let mut links = vec![Vec::new(); self.effects.len()];
         for &parent in &funnel.parents {
             let response = neck.response(&[parent], sds);
-            for effect in self.effects.iter_mut().filter(|effect| is_pull(response[effect.place], own[effect.place])) {
-                let weight = -response[effect.place] / own[effect.place] * sds[effect.place] / sds[parent];
-                effect.links.push((parent, weight));
-                effect.offset -= weight * neck.x[parent];
+            for (effect, links) in self.effects.iter_mut().zip(&mut links) {
+                if is_pull(response[effect.place], own[effect.place]) {
+                    let weight = -response[effect.place] / own[effect.place] * sds[effect.place] / sds[parent];
+                    links.push((parent, weight));
+                    effect.offset -= weight * neck.x[parent];
+                }
             }
+        }
+        for (effect, links) in self.effects.iter_mut().zip(links) {
+            effect.links = self.links.len()..self.links.len() + links.len();
+            self.links.extend(links);
         }
     }
 
@@ -125,7 +136,9 @@ impl Noncentring {
             let (mut square, mut moment) = (Matrix2::zeros(), Vector2::zeros());
             for ((x, gradient), &root) in draws().zip(&roots) {
                 let (prior, terms) = (own.prior * root * root, Vector2::new(1.0, root));
-                let pull = gradient[own.place] + prior * (x[own.place] - own.prior_mean(x)) + own.data * x[own.place];
+                let pull = gradient[own.place]
+                    + prior * (x[own.place] - own.prior_mean(&self.links, x))
+                    + own.data * x[own.place];
                 square += terms * terms.transpose() / (prior + own.data);
                 moment += terms * pull / (prior + own.data);
             }
@@ -146,16 +159,18 @@ impl Layer for Noncentring {
     }
 
     fn forward(&self, x: &mut [f64], tape: &mut Vec<f64>) -> f64 {
-        let (root, mut log_jacobian) = (self.root(x), 0.0);
-        for effects in self.effects.chunks(FACTORS_PER_LOG) {
+        let (root, mut log_jacobian, first) = (self.root(x), 0.0, tape.len());
+        tape.resize(first + self.tape_length(), 0.0);
+        let taped = tape[first..].as_chunks_mut::<TAPED>().0.chunks_mut(FACTORS_PER_LOG);
+        for (effects, taped) in self.effects.chunks(FACTORS_PER_LOG).zip(taped) {
             let mut product = 1.0;
-            for own in effects {
-                let prior_mean = own.prior_mean(x);
+            for (own, taped) in effects.iter().zip(taped) {
+                let prior_mean = own.prior_mean(&self.links, x);
                 let (share, mean, variance) = own.conditional(prior_mean, root);
                 let (sd, u) = (variance.sqrt(), x[own.place]);
                 x[own.place] = mean + sd * u;
                 let slope = share * (prior_mean - mean - sd * u / 2.0) + own.root_pull * root * variance / 2.0;
-                tape.extend([sd, share, self.exponent * slope, -self.exponent * share / 2.0]);
+                *taped = [sd, share, self.exponent * slope, -self.exponent * share / 2.0];
                 product *= variance * (own.prior + own.data);
             }
             log_jacobian += product.ln() / 2.0;
@@ -168,7 +183,9 @@ impl Layer for Noncentring {
         for (own, &[sd, share, slope, of_jacobian]) in self.effects.iter().zip(tape.as_chunks::<TAPED>().0) {
             let force = gradient[own.place];
             gradient[own.place] = sd * force;
-            own.links.iter().for_each(|&(parent, weight)| gradient[parent] += weight * share * force);
+            self.links[own.links.clone()]
+                .iter()
+                .for_each(|&(parent, weight)| gradient[parent] += weight * share * force);
             along_scale += slope * force + of_jacobian;
         }
         gradient[self.scale] += along_scale;
@@ -177,7 +194,7 @@ impl Layer for Noncentring {
     fn inverse(&self, x: &mut [f64]) {
         let root = self.root(x);
         for own in &self.effects {
-            let (_, mean, variance) = own.conditional(own.prior_mean(x), root);
+            let (_, mean, variance) = own.conditional(own.prior_mean(&self.links, x), root);
             x[own.place] = (x[own.place] - mean) / variance.sqrt();
         }
     }

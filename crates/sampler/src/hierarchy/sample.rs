@@ -9,7 +9,7 @@ use crate::LogDensity;
 const LARGEST_SD: f64 = 1e10;
 /// A chain is lost if the log of its region's mass is this far below another's, and the second for each coordinate.
 /// That allows for the estimate's ignoring correlations.
-const LOST_BELOW: (f64, f64) = (50.0, 2.0);
+const LOST_BELOW: (f64, f64) = (30.0, 0.5);
 
 /// Each has a column for each draw.
 #[derive(Clone)]
@@ -28,7 +28,8 @@ impl Sample {
     /// One of so many `chains`, whose draws follow one another.
     pub fn chain(&self, chain: usize, chains: usize) -> Self {
         let length = self.positions.ncols() / chains;
-        let [positions, gradients] = [&self.positions, &self.gradients].map(|all| all.columns(chain * length, length).into());
+        let [positions, gradients] =
+            [&self.positions, &self.gradients].map(|all| all.columns(chain * length, length).into());
         Self { positions, gradients }
     }
 
@@ -55,7 +56,11 @@ impl Sample {
         let log_masses = DVector::from_iterator(chains, all.iter().map(|own| own.log_mass(density)));
         let (best, most) = log_masses.argmax();
         let floor = most - LOST_BELOW.0 - LOST_BELOW.1 * density.dim() as f64;
-        Self::joined(&(0..chains).map(|chain| all[if log_masses[chain] < floor { best } else { chain }].clone()).collect::<Vec<_>>())
+        Self::joined(
+            &(0..chains)
+                .map(|chain| all[if log_masses[chain] < floor { best } else { chain }].clone())
+                .collect::<Vec<_>>(),
+        )
     }
 
     fn each_draw(&mut self, mut work: impl FnMut(&mut [f64], &mut [f64])) {
@@ -86,6 +91,12 @@ impl Sample {
     /// The norm of the ratios of the coordinates' sds to their conditional sds, each of which is 1 at best.
     pub fn distortion(&self) -> f64 {
         self.positions.column_variance().dot(&self.gradients.column_variance()).sqrt()
+    }
+
+    /// The largest share of a coordinate's variance that lies between the `chains`.
+    pub fn separation(&self, chains: usize) -> f64 {
+        let within: DVector<f64> = (0..chains).map(|chain| self.chain(chain, chains).positions.column_variance()).sum();
+        1.0 - within.component_div(&self.positions.column_variance()).min() / chains as f64
     }
 
     pub fn sd(&self, coordinate: usize) -> f64 {
