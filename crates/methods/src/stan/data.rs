@@ -94,7 +94,7 @@ fn numbered(
 ) -> Result<Value> {
     let labels = levels.as_array().into_iter().flatten().map(describe).collect_vec();
     if let Some(truths) = labels.iter().map(|label| label.to_lowercase().parse().ok()).collect::<Option<Vec<bool>>>() {
-        let truth = |code: &Value| Some(*truths.get(code.as_u64()?.checked_sub(1)? as usize)?).map(Value::from);
+        let truth = |code: &Value| Some(Value::from(*truths.get(code.as_u64()?.checked_sub(1)? as usize)?));
         let each = |code: &Value| truth(code).unwrap_or_else(|| code.clone());
         return Ok(codes.as_array().map_or_else(|| each(codes), |codes| codes.iter().map(each).collect()));
     }
