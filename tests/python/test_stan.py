@@ -297,7 +297,8 @@ def test_the_page_on_stan(scratch):
     page = (ROOT / "docs/stan.md").read_text()
     assert all((ROOT / f"examples/line.{end}").read_text() in page for end in ["stan", "py", "toml"])
     commands = "".join(block.partition("```")[0] for block in page.split("```sh\n")[2:])
-    assert "passes" in scratch(f'set -e\ncp -r "$REPO/examples" .\n{commands}')
+    printed = scratch(f'set -e\ncp -r "$REPO/examples" .\n{commands}')
+    assert ["line.stan", "pass"] in [line.split()[1:3] for line in printed.splitlines()]
 
 
 def test_posteriordb_s_minor_modes_mislead_no_seed(scratch):

@@ -97,7 +97,7 @@ mod tests {
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
         #[test]
-        fn any_text_is_read_without_a_panic(code in r#"(data ?\{|model ?\{|int|array|#include|[][(){}<>,;"'/*é\n x]){0,40}"#) {
+        fn any_text_is_read_without_a_panic(code in r#"(data ?\{|model ?\{|int|array|#include|[\]\[(){}<>,;"'/*é\n x]){0,40}"#) {
             if let Ok(source) = source(&code) {
                 prop_assert!(source.declarations().iter().all(|own| source.code.contains(&own.name)));
                 prop_assert_eq!(source.traced().lines().count(), source.code.lines().count());
