@@ -293,6 +293,16 @@ def test_a_benchmark_of_centred_hierarchies_ranks_samplers_and_takes_outside_dra
     assert both.ess_per_second[6] == pytest.approx(results(scratch)[["ess_bulk", "ess_tail"]].min().min() * 1e6)
 
 
+def test_estimates_are_added_where_only_a_program_takes_a_setting(scratch):
+    scratch('cp "$REPO"/examples/line.* .')
+    scratch.edit("line.py", "prior_sd: float, ", "")
+    scratch.edit("line.py", "prior_sd", "2")
+    scratch("simnuts run line.toml --replicates 2 --out out")
+    scratch.write("more.csv", "scenario,replicate,method,parameter,estimate\n1,1,other,beta,0.1\n1,2,other,beta,0.2\n")
+    scratch("simnuts summarize out --add more.csv")
+    assert list(scratch.estimates("out").query("method == 'other' and parameter == 'beta'").estimate) == [0.1, 0.2]
+
+
 def test_the_page_on_stan(scratch):
     page = (ROOT / "docs/stan.md").read_text()
     assert all((ROOT / f"examples/line.{end}").read_text() in page for end in ["stan", "py", "toml"])

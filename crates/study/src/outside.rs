@@ -76,8 +76,11 @@ impl Folder {
     /// The folder's number for each number in a file. `None` where that depends on an unstated `numbering`.
     fn renumbering(&self, numbering: Option<Numbering>, registry: &Registry) -> Result<Vec<Option<u32>>> {
         let mut config = Config { sources: self.sources()?, ..self.manifest.listed_config() };
-        // Only a function can take a setting that the generator does not.
-        config.methods.retain(|entry| names(entry).and_then(|own| simnuts_scripts::function_name(own.1)).is_some());
+        // Only a function or a program can take a setting that the generator does not.
+        let is_code = |method: &str| {
+            simnuts_scripts::function_name(method).is_some() || registry.program_loader(method).is_some()
+        };
+        config.methods.retain(|entry| names(entry).is_some_and(|own| is_code(own.1)));
         let places = self.manifest.clone().extend(&Study::new(config, registry)?)?;
         let own = 0..self.manifest.scenarios.len();
         let places = match numbering {
