@@ -51,6 +51,12 @@ pub trait LogDensity: Sync {
         false
     }
 
+    /// For a hierarchy whose [starts](LogDensity::start) are draws from a good approximation, the coordinates that are
+    /// logs of sds. Warm-up then begins from those draws.
+    fn typical_scales(&self) -> Option<Vec<usize>> {
+        None
+    }
+
     /// Normal approximations to broad regions that may hold mass without having a peak, such as a plateau
     /// beside a spike. No climb can find those.
     fn shoulders(&self) -> Vec<Whitening> {

@@ -77,7 +77,7 @@ impl<'a> Attempts<'a> {
     fn sample(mut self) -> Result<Run, Error> {
         let (settings, offered) = (self.settings, self.density.mode_starts());
         let (sampler, is_large) = (settings.sampler, self.density.dim() > MAX_DENSE_DIM);
-        if is_large && sampler == Sampler::Auto {
+        if sampler == Sampler::Auto && (is_large || self.density.typical_scales().is_some()) {
             return self.hierarchy(&offered);
         } else if is_large && sampler.whitens() {
             return Err(Error::Stopped(format!("whitening takes at most {MAX_DENSE_DIM} dimensions; use auto")));
@@ -261,6 +261,10 @@ impl LogDensity for Counted<'_> {
 
     fn start(&self, rng: &mut Random) -> Vec<f64> {
         self.0.start(rng)
+    }
+
+    fn typical_scales(&self) -> Option<Vec<usize>> {
+        self.0.typical_scales()
     }
 
     fn cost(&self) -> usize {

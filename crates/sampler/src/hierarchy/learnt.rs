@@ -119,7 +119,8 @@ impl Learnt {
                 funnels.push(funnel);
             }
         }
-        for scale in scales.iter().map(|own| own.0).chain(funnels.iter().map(|own| own.scale)).unique() {
+        let known = funnels.iter().map(|own| own.scale).chain(density.typical_scales().unwrap_or_default());
+        for scale in scales.iter().map(|own| own.0).chain(known).unique() {
             Skew::fit(scale, &sample).into_iter().for_each(|layer| learnt.add(layer, &mut sample));
         }
         let (linear, widest) = LowRank::fit(&sample, rng)?;

@@ -6,8 +6,8 @@ use rand::SeedableRng;
 
 use super::sample::Sample;
 use crate::{
-    CHAINS, Error, LogDensity, Random, Sampler, Settings, chains::Kernel, nuts, policy::NUTS_ACCEPTANCE,
-    samplers::Tuning,
+    CHAINS, Error, LogDensity, Random, Sampler, Settings, chains::Kernel, density::usable_start, nuts,
+    policy::NUTS_ACCEPTANCE, samplers::Tuning,
 };
 
 /// There are no climbs here, so spare chains are the only search for other modes.
@@ -45,6 +45,10 @@ pub(super) fn run(
     settings: &Settings,
     rng: &mut Random,
 ) -> Result<Sample, Error> {
+    if density.typical_scales().is_some() {
+        let draws: Vec<f64> = (0..PILOTS * BLOCK).map(|_| usable_start(density, rng)).flatten_ok().try_collect()?;
+        return Ok(Sample::new(density, DMatrix::from_vec(density.dim(), PILOTS * BLOCK, draws)));
+    }
     let tuning = Tuning { sampler: Sampler::Nuts, target_acceptance: ACCEPTANCE, whitening: None, starts };
     let kernel = nuts::pilot(tuning, BLOCK * MOST_BLOCKS, DEPTH);
     let start = |chain| Ok::<_, Error>(kernel.start(density, chain, Random::from_rng(rng))?.0);
