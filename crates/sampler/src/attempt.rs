@@ -47,13 +47,13 @@ pub(crate) fn run_until_converged(
             // Derived quantities are many, so they wait until the parameters pass.
             let passes = run.problem.is_none();
             if passes {
-                run.summarize_derived(density, &summarizer);
+                run.summarize_derived(density, &summarizer, settings.threads);
                 run.problem = run.poor_mixing(target);
             }
             let progress = Progress::new(&run, settings);
             if progress.has_ended(budget) {
                 if !passes {
-                    run.summarize_derived(density, &summarizer);
+                    run.summarize_derived(density, &summarizer, settings.threads);
                 }
                 return Ok(());
             }

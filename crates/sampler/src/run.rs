@@ -189,14 +189,7 @@ impl Run {
 
     /// Summarises the reported parameters in these places. The others keep their summaries from a shorter run.
     pub(crate) fn summarize(&mut self, places: &[usize], summarizer: &Summarizer, threads: usize) {
-        let each = |places: &[usize]| places.iter().map(|&k| summarizer.summarize(&self.column(k))).collect::<Vec<_>>();
-        let mut shares = places.chunks(places.len().div_ceil(threads.max(1)).max(LEAST_SHARE));
-        let found = std::thread::scope(|scope| {
-            let own = shares.next().unwrap_or_default();
-            let others: Vec<_> = shares.map(|share| scope.spawn(move || each(share))).collect();
-            let others = others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
-            each(own).into_iter().chain(others).collect::<Vec<_>>()
-        });
+        let found = map_on_threads(places, threads, |&k| summarizer.summarize(&self.column(k)));
         self.summaries.resize(self.names.len(), Summary::UNKNOWN);
         places.iter().zip(found).for_each(|(&k, summary)| self.summaries[k] = summary);
         self.derived.clear();
@@ -237,9 +230,28 @@ impl Run {
         (self.names, self.summaries) = places.iter().map(|&k| (self.names[k].clone(), self.summaries[k])).unzip();
     }
 
-    pub(crate) fn summarize_derived(&mut self, density: &dyn LogDensity, summarizer: &Summarizer) {
-        let (draws, mut derived): (Vec<_>, _) = (self.thinned_positions(self.draw_count()).collect(), Vec::new());
-        density.each_derived(&draws, &mut |name, values| derived.push((name, summarizer.summarize(values))));
+    pub(crate) fn summarize_derived(&mut self, density: &dyn LogDensity, summarizer: &Summarizer, threads: usize) {
+        let (draws, mut derived, mut waiting) =
+            (self.thinned_positions(self.draw_count()).collect::<Vec<_>>(), Vec::new(), Vec::new());
+        let summarize = |(name, values): &(String, Vec<f64>)| (name.clone(), summarizer.summarize(values));
+        density.each_derived(&draws, &mut |name, values| {
+            waiting.push((name, values.into()));
+            if waiting.len() == 2 * LEAST_SHARE * threads {
+                derived.extend(map_on_threads(&std::mem::take(&mut waiting), threads, summarize));
+            }
+        });
+        derived.extend(map_on_threads(&waiting, threads, summarize));
         self.derived = derived;
     }
+}
+
+fn map_on_threads<T: Sync, R: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let each = |items: &[T]| items.iter().map(&work).collect::<Vec<_>>();
+    let mut shares = items.chunks(items.len().div_ceil(threads.max(1)).max(LEAST_SHARE));
+    std::thread::scope(|scope| {
+        let own = shares.next().unwrap_or_default();
+        let others: Vec<_> = shares.map(|share| scope.spawn(move || each(share))).collect();
+        let others = others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        each(own).into_iter().chain(others).collect()
+    })
 }
