@@ -62,10 +62,46 @@ pub fn logistic(rng: &mut Random) -> f64 {
     libm::log(u / (1.0 - u))
 }
 
+/// A count with a smaller mean is found one event at a time. A larger one is first split at one of its events.
+const FEW_EVENTS: f64 = 20.0;
+
+/// Poisson (Knuth, 1997, section 3.4.1).
+pub fn poisson(mean: f64, rng: &mut Random) -> f64 {
+    if !mean.is_finite() {
+        return mean;
+    } else if mean < FEW_EVENTS {
+        let (limit, mut product) = (libm::exp(-mean), 1.0);
+        return std::iter::repeat_with(|| {
+            product *= uniform(rng);
+            product
+        })
+        .take_while(|&own| own > limit)
+        .count() as f64;
+    }
+    let events = (0.875 * mean).floor();
+    match gamma(events, rng) {
+        time if time < mean => events + poisson(mean - time, rng),
+        time => binomial(events - 1.0, mean / time, rng),
+    }
+}
+
+/// Binomial, from the same place.
+pub fn binomial(trials: f64, chance: f64, rng: &mut Random) -> f64 {
+    if trials < FEW_EVENTS {
+        return (0..trials as usize).filter(|_| uniform(rng) < chance).count() as f64;
+    }
+    let rank = (trials / 2.0).floor() + 1.0;
+    let (below, above) = (gamma(rank, rng), gamma(trials + 1.0 - rank, rng));
+    match below / (below + above) {
+        middle if middle >= chance => binomial(rank - 1.0, chance / middle, rng),
+        middle => rank + binomial(trials - rank, (chance - middle) / (1.0 - middle), rng),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use rand::SeedableRng;
-    use statrs::distribution::{ContinuousCDF, Gamma, Normal, StudentsT};
+    use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Gamma, Normal, Poisson, StudentsT};
 
     use super::*;
 
@@ -91,6 +127,16 @@ mod tests {
             follows(|rng| gamma(shape, rng), |x| Gamma::new(shape, 1.0).unwrap().cdf(x));
         }
         follows(|rng| student_t(3.0, rng), |x| StudentsT::new(0.0, 1.0, 3.0).unwrap().cdf(x));
+        // With a uniform added, a count has a continuous distribution.
+        let spread = |x: f64, cdf: &dyn Fn(u64) -> f64| {
+            let below = (x as u64).checked_sub(1).map_or(0.0, cdf);
+            below + x.fract() * (cdf(x as u64) - below)
+        };
+        for mean in [0.7, 25.0, 400.0] {
+            let (counts, successes) = (Poisson::new(mean).unwrap(), Binomial::new(mean / 1000.0, 1000).unwrap());
+            follows(|rng| poisson(mean, rng) + uniform(rng), |x| spread(x, &|k| counts.cdf(k)));
+            follows(|rng| binomial(1000.0, mean / 1000.0, rng) + uniform(rng), |x| spread(x, &|k| successes.cdf(k)));
+        }
         follows(logistic, |x| 1.0 / (1.0 + (-x).exp()));
     }
 }
