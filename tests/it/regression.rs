@@ -99,7 +99,6 @@ fn discrete_outcomes_take_labels_and_name_their_troubles() {
     scratch.refuses(&format!("{fit} 'grade ~ arm' --family ordinal"), "--levels");
     scratch.refuses(&format!("{fit} 'grade ~ arm' --family logistic"), "has 3");
     scratch.refuses(&format!("{fit} 'y ~ x + s(x)'"), "collinear");
-    scratch.refuses(&format!("{fit} 'y ~ x + (1 | arm)'"), "random effects");
     scratch.write("data.csv", "x,y,z\n1,2,3\n2,2,5\n3,2,7\n4,2,9\n");
     scratch.refuses(&format!("{fit} 'y ~ x'"), "`y` is constant");
     scratch.refuses(&format!("{fit} 'z ~ x'"), "exactly");

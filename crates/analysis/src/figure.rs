@@ -37,8 +37,13 @@ pub struct Band {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Figure {
-    /// Estimates with their intervals. Log odds ratios are shown, and printed, as odds ratios.
-    Forest { effects: Vec<Effect>, are_log_odds: bool },
+    /// Estimates with their intervals. Logs are shown, and printed, as odds ratios or as any other `ratio`.
+    Forest {
+        effects: Vec<Effect>,
+        are_log_odds: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        ratio: Option<String>,
+    },
     /// Curves along the column `x` of a further `table`.
     Bands { title: String, caption: String, table: String, x: String, panels: Vec<Band> },
     /// The columns `observed` and `fitted` of a further `table` along `x`, on log scales. There is a panel for each
@@ -50,7 +55,22 @@ impl Figure {
     /// A forest plot of `parameters` in one panel.
     pub fn forest(panel: &str, parameters: &[String], are_log_odds: bool) -> Self {
         let effect = |name: &String| Effect { panel: panel.into(), label: name.clone(), parameter: name.clone() };
-        Self::Forest { effects: parameters.iter().map(effect).collect(), are_log_odds }
+        Self::Forest { effects: parameters.iter().map(effect).collect(), are_log_odds, ratio: None }
+    }
+
+    /// The same for parameters that are the logs of a `ratio`, such as "hazard ratio", if one is given.
+    pub fn of_ratios(panel: &str, parameters: &[String], ratio: Option<&str>) -> Self {
+        let mut figure = Self::forest(panel, parameters, ratio.is_some());
+        if let Self::Forest { ratio: own, .. } = &mut figure {
+            *own = ratio.map(String::from);
+        }
+        figure
+    }
+
+    /// A forest plot's effects and the name of their ratio, if they are logs of one.
+    pub fn ratios(&self) -> Option<(&[Effect], &str)> {
+        let Self::Forest { effects, are_log_odds: true, ratio } = self else { return None };
+        Some((effects, ratio.as_deref().unwrap_or("odds ratio")))
     }
 
     /// What makes two methods' figures the same figure.

@@ -3,6 +3,8 @@
 /// What an option's value is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
+    /// True if it is given, with no value.
+    Switch,
     /// One text.
     Text,
     /// One whole number.

@@ -65,7 +65,7 @@ fn trial_regression(folder: &Path, outcome: &str, family: Family, visit: Visit) 
     let formula = Formula::parse(&format!("{outcome} ~ hfno + osa + crt {smooth}"))?;
     let (model, _) =
         regression::read(&read_table(folder.join("patients.csv"))?, &formula, family, &[], &Default::default())?;
-    let mean = model.outcome.iter().sum::<f64>() / model.outcome.len() as f64;
+    let mean = model.response.outcome.iter().sum::<f64>() / model.response.outcome.len() as f64;
     let priors = match family {
         Family::Student => format!(
             "coefficients=normal(0,25) intercept=normal({mean},25) sigma=student_t(3,0,10) smooth_sd=student_t(3,0,10)"

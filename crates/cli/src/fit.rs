@@ -51,6 +51,7 @@ fn argument(flag: &Flag) -> Arg {
         arg = arg.value_parser(PossibleValuesParser::new(flag.choices.clone())).ignore_case(true);
     }
     match flag.shape {
+        Shape::Switch => arg.action(ArgAction::SetTrue).value_name(None),
         Shape::Text => arg,
         Shape::Count => arg.value_parser(value_parser!(u32)),
         Shape::Repeated => arg.action(ArgAction::Append),
@@ -69,6 +70,7 @@ fn value(flag: &Flag, matches: &ArgMatches) -> Option<Value> {
         flag.choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(text)).unwrap_or(text).into()
     };
     match flag.shape {
+        Shape::Switch => matches.get_flag(flag.key).then_some(true.into()),
         Shape::Text => matches.get_one(flag.key).map(spelt),
         Shape::Count => matches.get_one::<u32>(flag.key).map(|&count| count.into()),
         Shape::Numbers => matches.get_many::<f64>(flag.key).map(|numbers| numbers.copied().collect()),

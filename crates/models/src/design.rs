@@ -1,4 +1,4 @@
-//! DesignMatrix matrices.
+//! Design matrices.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -21,10 +21,14 @@ const USUAL_INFLATION: f64 = 10.0;
 ///
 /// An interaction's column is built from centred covariates, so the matrix is the same whatever
 /// their origin and unit. [`DesignMatrix::unscale`] gives the coefficients of the plain products.
+///
+/// Without an intercept the first column is zero, and the others are only divided by their root mean squares.
 #[derive(Clone, Debug)]
 pub struct DesignMatrix {
     /// The name of each column, starting with `intercept`.
     pub names: Vec<String>,
+    /// Whether the first column is in the model.
+    pub has_intercept: bool,
     /// A row for each unit.
     pub matrix: DMatrix<f64>,
     /// The columns' means before they were standardised; 0 for the intercept.
@@ -50,7 +54,7 @@ impl DesignMatrix {
     pub fn new(formula: &Formula, variables: Vec<Variable>, rows: usize) -> Result<Self> {
         let variables = formula.inputs.iter().map(|input| input.name()).zip(variables).collect_vec();
         let products = products(formula, &variables)?;
-        let width = products.len();
+        let (width, has_intercept) = (products.len(), !formula.lacks_intercept);
         require!(rows > width, "there are {rows} complete cases, too few for {width} coefficients");
         require!(rows * width <= MAX_ENTRIES, "rows times coefficients exceeds the limit of {MAX_ENTRIES}");
         let label = |&(input, level): &Part| match (&variables[input], level) {
@@ -65,15 +69,16 @@ impl DesignMatrix {
             bad_input!("two coefficients would be called `{name}`; name each covariate once, or rename the column");
         }
 
-        let mut centring = Centring::new(&products, &variables, rows);
-        let (mut matrix, mut shares) = (DMatrix::from_element(rows, width, 1.0), vec![Combination::new(); width]);
+        let mut centring = Centring::new(&products, has_intercept, &variables, rows);
+        let (mut matrix, mut shares) =
+            (DMatrix::from_element(rows, width, has_intercept.into()), vec![Combination::new(); width]);
         let (mut means, mut sds, mut all_centres) = (vec![0.0], vec![1.0], vec![Vec::new()]);
         for (k, mut column) in matrix.column_iter_mut().enumerate().skip(1) {
             let Centred { centres, added } = centring.centre(&products[k]);
             for (row, cell) in column.iter_mut().enumerate() {
                 *cell = entry(&products[k], &centres, |input| variables[input].1.value(row));
             }
-            let mean = column.mean();
+            let mean = if has_intercept { column.mean() } else { 0.0 };
             column.add_scalar_mut(-mean);
             let sd = column.norm() / (rows as f64 - 1.0).sqrt();
             require!(sd.is_finite(), "the values of `{}` are too large", names[k]);
@@ -85,7 +90,18 @@ impl DesignMatrix {
             all_centres.push(centres);
         }
         let widenings = prior_widenings(&matrix, &names)?;
-        Ok(Self { names, matrix, means, sds, widenings, variables, products, centres: all_centres, shares })
+        Ok(Self {
+            names,
+            has_intercept,
+            matrix,
+            means,
+            sds,
+            widenings,
+            variables,
+            products,
+            centres: all_centres,
+            shares,
+        })
     }
 
     /// The intercept alone.
@@ -135,12 +151,19 @@ impl DesignMatrix {
         (0..self.width()).map(|k| self.unscaled(k, |k| standardised[k]))
     }
 
-    /// The inverse of [`DesignMatrix::unscale`] for the slopes, which follow the intercept.
-    pub fn standardise_slopes(&self, slopes: &mut [f64]) {
+    /// Turns those of the `slopes` that are on their covariates' own scales into standardised ones, as the others are.
+    /// They follow the intercept.
+    pub fn standardise_slopes(&self, slopes: &mut [f64], is_unscaled: impl Fn(usize) -> bool) {
+        let mut per_unit = slopes.to_vec();
         for k in (1..self.width()).rev() {
-            slopes[k - 1] -= self.shares[k].iter().map(|&(later, weight)| slopes[later - 1] * weight).sum::<f64>();
+            if is_unscaled(k - 1) {
+                per_unit[k - 1] -=
+                    self.shares[k].iter().map(|&(later, weight)| per_unit[later - 1] * weight).sum::<f64>();
+                slopes[k - 1] = per_unit[k - 1] * self.sds[k];
+            } else {
+                per_unit[k - 1] /= self.sds[k];
+            }
         }
-        slopes.iter_mut().zip(&self.sds[1..]).for_each(|(slope, sd)| *slope *= sd);
     }
 
     /// The matrix of [`DesignMatrix::unscale`].
@@ -165,9 +188,16 @@ pub fn check_independent(matrix: &DMatrix<f64>, names: &[String]) -> Result<()> 
     independent_root(matrix, names).map(drop)
 }
 
-/// The Cholesky factor of X'X.
+/// X'X, with a 1 in its corner if the first column is a missing intercept's.
+pub(crate) fn gram(matrix: &DMatrix<f64>) -> DMatrix<f64> {
+    let mut gram = matrix.transpose() * matrix;
+    gram[(0, 0)] += f64::from(gram[(0, 0)] == 0.0);
+    gram
+}
+
+/// Its Cholesky factor.
 fn independent_root(matrix: &DMatrix<f64>, names: &[String]) -> Result<DMatrix<f64>> {
-    let gram = matrix.transpose() * matrix;
+    let gram = gram(matrix);
     let mut root = DMatrix::zeros(names.len(), names.len());
     for k in 0..names.len() {
         let earlier = root.view((0, 0), (k, k));

@@ -51,7 +51,7 @@ impl Prior {
 
     /// Refuses a prior that would silently restrict a coefficient's sign.
     pub fn unbounded(self) -> Result<Self> {
-        require!(!self.is_positive(), "this parameter can be negative, so give it a normal or student_t prior");
+        require!(!self.is_positive(), "this parameter can be negative, so give it a normal, student_t or cauchy prior");
         Ok(self)
     }
 
@@ -93,9 +93,11 @@ impl FromStr for Prior {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const FORMS: [(&str, &str); 5] = [
+        const FORMS: [(&str, &str); 7] = [
             ("normal", "mean, sd"),
             ("student_t", "df, location, scale"),
+            ("cauchy", "location, scale"),
+            ("exponential", "rate"),
             ("gamma", "shape, rate"),
             ("lognormal", "mean of the log, sd of the log"),
             ("precision_gamma", "shape, rate"),
@@ -104,6 +106,8 @@ impl FromStr for Prior {
         Ok(match (&*name, &numbers[..]) {
             ("normal", &[mean, sd]) if sd > 0.0 => Self::Normal(mean, sd),
             ("student_t", &[df, location, scale]) if df > 0.0 && scale > 0.0 => Self::StudentT(df, location, scale),
+            ("cauchy", &[location, scale]) if scale > 0.0 => Self::StudentT(1.0, location, scale),
+            ("exponential", &[rate]) if rate > 0.0 => Self::Gamma(1.0, rate),
             ("gamma", &[shape, rate]) if shape > 0.0 && rate > 0.0 => Self::Gamma(shape, rate),
             ("lognormal", &[mean, sd]) if sd > 0.0 => Self::LogNormal(mean, sd),
             ("precision_gamma", &[shape, rate]) if shape > 0.0 && rate > 0.0 => Self::PrecisionGamma(shape, rate),
@@ -120,6 +124,8 @@ impl fmt::Display for Prior {
         let short = |x: f64| format!("{x:.3e}").parse::<f64>().unwrap_or(x);
         match *self {
             Self::Normal(a, b) => write!(f, "normal({}, {})", short(a), short(b)),
+            Self::StudentT(1.0, b, c) => write!(f, "cauchy({}, {})", short(b), short(c)),
+            Self::Gamma(1.0, rate) => write!(f, "exponential({})", short(rate)),
             Self::StudentT(a, b, c) => write!(f, "student_t({}, {}, {})", short(a), short(b), short(c)),
             Self::Gamma(a, b) => write!(f, "gamma({}, {})", short(a), short(b)),
             Self::LogNormal(a, b) => write!(f, "lognormal({}, {})", short(a), short(b)),
@@ -132,6 +138,9 @@ impl fmt::Display for Prior {
 pub trait Priors: Default {
     /// The classes that can be set.
     const CLASSES: &[&str];
+
+    /// Whether any other name is taken for one coefficient's.
+    const NAMES_COEFFICIENTS: bool = false;
 
     /// The priors that a name such as `paper` stands for.
     fn preset(name: &str) -> Option<Self> {
@@ -150,10 +159,10 @@ pub trait Priors: Default {
             let names = ["default", "paper"].into_iter().filter(|name| Self::preset(name).is_some());
             bad_input!("unknown prior `{name}`; write CLASS=DISTRIBUTION, or a name: {}", did_you_mean(name, names));
         };
-        for (class, distribution) in assignments.iter().filter_map(|text| text.split_once('=')) {
+        for (class, distribution) in assignments.iter().filter_map(|text| text.rsplit_once('=')) {
             let class = class.trim().to_lowercase();
             require!(
-                Self::CLASSES.contains(&&*class),
+                Self::NAMES_COEFFICIENTS || Self::CLASSES.contains(&&*class),
                 "unknown class of prior `{class}`; {}",
                 did_you_mean(&class, Self::CLASSES)
             );

@@ -25,12 +25,17 @@ pub(crate) type Product = Vec<Part>;
 pub(crate) type Combination = Vec<(usize, f64)>;
 
 /// As in R, a category loses its reference level if the rest of the term lies within an `earlier` one.
-fn of_term(term: &Term, earlier: &[Term], variables: &[(String, Variable)]) -> Result<Vec<Product>> {
+fn of_term(
+    term: &Term,
+    earlier: &[Term],
+    has_intercept: bool,
+    variables: &[(String, Variable)],
+) -> Result<Vec<Product>> {
     let choices = |&input: &usize| match &variables[input].1 {
         Variable::Number(_) => vec![(input, None)],
         Variable::Category { levels, .. } => {
             let holds_the_rest = |other: &Term| term.iter().all(|own| *own == input || other.contains(own));
-            let first = usize::from(term.len() == 1 || earlier.iter().any(holds_the_rest));
+            let first = usize::from(if term.len() == 1 { has_intercept } else { earlier.iter().any(holds_the_rest) });
             (first..levels.len()).map(|level| (input, Some(level))).collect()
         }
     };
@@ -46,7 +51,9 @@ fn of_term(term: &Term, earlier: &[Term], variables: &[(String, Variable)]) -> R
 pub(crate) fn products(formula: &Formula, variables: &[(String, Variable)]) -> Result<Vec<Product>> {
     let mut all = vec![Product::new()];
     for (place, term) in formula.terms.iter().enumerate() {
-        all.extend(of_term(term, &formula.terms[..place], variables)?);
+        // The first category takes the place of a missing intercept.
+        let has_intercept = !formula.lacks_intercept || all.iter().any(|own| matches!(own[..], [(_, Some(_))]));
+        all.extend(of_term(term, &formula.terms[..place], has_intercept, variables)?);
         require!(all.len() <= MAX_COLUMNS + 1, "the model has more coefficients than the limit of {MAX_COLUMNS}");
     }
     Ok(all)
@@ -80,8 +87,12 @@ fn without(product: &[Part], dropped: Part) -> Product {
 }
 
 impl<'a> Centring<'a> {
-    pub fn new(columns: &[Product], variables: &'a [(String, Variable)], rows: usize) -> Self {
-        let known = columns.iter().zip(0..).map(|(product, k)| (product.clone(), Some(vec![(k, 1.0)])));
+    pub fn new(columns: &[Product], has_intercept: bool, variables: &'a [(String, Variable)], rows: usize) -> Self {
+        let known = columns
+            .iter()
+            .zip(0..)
+            .skip((!has_intercept).into())
+            .map(|(product, k)| (product.clone(), Some(vec![(k, 1.0)])));
         Self { variables, rows, known: known.collect(), means: HashMap::new() }
     }
 

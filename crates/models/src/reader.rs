@@ -7,7 +7,7 @@ use simnuts_store::{Cells, Kind, Table, bad_input, did_you_mean, option};
 use crate::{
     design::DesignMatrix,
     formula::{Input, Transform},
-    labels::Category,
+    labels::{Category, find_level},
     variable::Variable,
 };
 
@@ -46,16 +46,45 @@ impl<'a> Reader<'a> {
         Ok(numbers)
     }
 
+    /// 1 where a column has the `label`, 0 where it has another, and NaN where it has none.
+    fn indicator(&mut self, cells: Cells, label: &str) -> Result<Vec<f64>> {
+        let Category { levels, codes, .. } = self.category(cells)?;
+        let Some(wanted) = find_level(&levels, label) else {
+            return Err(self.table.error(format!(
+                "`{}` has no `{label}`; {}",
+                cells.name(),
+                did_you_mean(label, &levels)
+            )));
+        };
+        Ok(codes.iter().map(|code| code.map_or(f64::NAN, |code| f64::from(code == wanted))).collect())
+    }
+
+    /// An input's numbers, with NaN where a column that it needs is missing.
     pub fn numbers(&mut self, input: &Input) -> Result<Vec<f64>> {
-        let cells = self.table.column(&input.column)?;
-        let mut numbers = self.quantities(cells)?;
-        if input.transform == Transform::Log {
-            if let Some(row) = numbers.iter().position(|&number| number <= 0.0) {
-                return Err(cells.error(row, format!("{} has no logarithm", numbers[row])));
-            }
-            numbers.iter_mut().for_each(|number| *number = number.ln());
+        let (table, first) = (self.table, self.table.column(&input.column)?);
+        let Transform::Computed(expression) = &input.transform else { return self.quantities(first) };
+        let mut is_missing = vec![false; table.rows()];
+        let numbers = expression.evaluate(table.rows(), &mut |name, label| {
+            let cells = table.column(name)?;
+            let numbers = match label {
+                Some(label) => self.indicator(cells, label)?,
+                // R's as.numeric would take the levels' places, where a reader may expect their labels.
+                None if cells.stored_levels().is_some() => {
+                    return Err(
+                        table.error(format!("`{name}` is a factor, so {expression} is ambiguous; store it as numbers"))
+                    );
+                }
+                None => self.quantities(cells)?,
+            };
+            is_missing.iter_mut().zip(&numbers).for_each(|(flag, number)| *flag |= number.is_nan());
+            Ok(numbers)
+        })?;
+        let is_usable = |row: usize| is_missing[row] || numbers[row].abs() <= LARGEST_NUMBER;
+        match (0..table.rows()).find(|&row| !is_usable(row)) {
+            Some(row) => Err(first
+                .error(row, format!("{expression} is {} for {}", numbers[row], first.get(row).unwrap_or_default()))),
+            None => Ok(numbers),
         }
-        Ok(numbers)
     }
 
     pub fn category(&mut self, cells: Cells) -> Result<Category> {
@@ -65,11 +94,14 @@ impl<'a> Reader<'a> {
         Ok(category)
     }
 
-    /// An input is a category if it is in `factor()`, or if its column holds labels.
-    fn variable(&mut self, input: &Input) -> Result<Variable> {
+    /// An input is a category if it is in `factor()`, if its column holds labels, or if it is a comparison.
+    pub fn variable(&mut self, input: &Input) -> Result<Variable> {
         let cells = self.table.column(&input.column)?;
         if input.transform == Transform::Factor || input.transform == Transform::None && cells.kind() == Kind::Labels {
             self.category(cells).map(|Category { levels, codes, .. }| Variable::Category { levels, codes })
+        } else if matches!(&input.transform, Transform::Computed(expression) if expression.is_logical()) {
+            let codes = self.numbers(input)?.into_iter().map(|own| (!own.is_nan()).then_some(own as usize)).collect();
+            Ok(Variable::Category { levels: vec!["false".into(), "true".into()], codes })
         } else {
             self.numbers(input).map(Variable::Number)
         }

@@ -6,7 +6,11 @@ use serde::{Deserialize, Serialize};
 use simnuts_analysis::{Generator, Random};
 use simnuts_store::{Column, Frame};
 
-use crate::{draw, regression::Family, variable::Variable};
+use crate::{
+    draw,
+    regression::{Family, Kind},
+    variable::Variable,
+};
 
 /// Who takes part, and how they are allocated.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,11 +126,14 @@ impl Trial {
     /// The predictors that a formula can use.
     pub const COLUMNS: [&str; 3] = ["treatment", "baseline", "stratum"];
 
+    /// The families that it can simulate.
+    pub const FAMILIES: [Family; 4] = [Family::Gaussian, Family::Student, Family::Logistic, Family::Ordinal];
+
     fn shares(&self) -> Vec<f64> {
         match self.outcome {
             Family::Logistic => vec![1.0 - self.control_risk, self.control_risk],
             Family::Ordinal => self.category_shares.clone(),
-            Family::Gaussian | Family::Student => Vec::new(),
+            _ => Vec::new(),
         }
     }
 }
@@ -135,6 +142,7 @@ impl Generator for Trial {
     type Data = TrialData;
 
     fn check(&self) -> Result<()> {
+        ensure!(Self::FAMILIES.contains(&self.outcome), "a trial's `outcome` cannot be `{}`", self.outcome.name());
         ensure!(self.sd > 0.0 && self.nu >= 1.0, "`sd` must be positive, and `nu` at least 1");
         ensure!(self.baseline_correlation.abs() < 1.0, "`baseline_correlation` must be between -1 and 1");
         ensure!(self.control_risk > 0.0 && self.control_risk < 1.0, "`control_risk` must be between 0 and 1");
@@ -158,13 +166,16 @@ impl Generator for Trial {
         let thresholds = cumulative.map(|below| libm::log(below / (1.0 - below))).collect_vec();
         let rest = (1.0 - correlation * correlation).sqrt();
         // The standard logistic distribution has sd π / √3.
-        let baseline_slope =
-            correlation * if self.outcome.is_discrete() { std::f64::consts::PI / 3_f64.sqrt() / rest } else { self.sd };
+        let baseline_slope = correlation
+            * if self.outcome.kind() == Kind::Levels { std::f64::consts::PI / 3_f64.sqrt() / rest } else { self.sd };
         let seats = self.enrolment.seats().filter(|_| draw::uniform(rng) >= self.enrolment.dropout).collect_vec();
         let baseline = seats.iter().map(|_| draw::normal(rng)).collect_vec();
         let outcome = seats.iter().zip(&baseline).map(|(seat, baseline)| {
             let eta = self.effect * f64::from(seat.is_treated) + seat.shift + baseline_slope * baseline;
-            self.outcome.draw(eta, &[self.sd * rest, self.nu], &thresholds, rng)
+            match self.outcome.kind() {
+                Kind::Levels => Family::Ordinal.draw(eta, 1.0, &thresholds, rng),
+                _ => self.outcome.draw(eta, 1.0, &[self.sd * rest, self.nu], rng),
+            }
         });
         let first_level = usize::from(self.outcome == Family::Ordinal);
         let data = TrialData {

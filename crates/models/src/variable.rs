@@ -29,6 +29,22 @@ impl Variable {
         }
     }
 
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Number(values) => values.len(),
+            Self::Category { codes, .. } => codes.len(),
+        }
+    }
+
+    /// The level or the number in a row that is not missing.
+    pub fn label(&self, row: usize) -> String {
+        match self {
+            Self::Number(values) => values[row].to_string(),
+            Self::Category { levels, .. } => levels[self.value(row) as usize].clone(),
+        }
+    }
+
     /// The given rows as a column of a table.
     pub fn column(&self, rows: impl Iterator<Item = usize>) -> Column {
         match self {

@@ -11,7 +11,7 @@ use simnuts_models::{
         hierarchical::{Model, Posterior, Rule},
     },
     prior::Priors,
-    regression::{RegressionCalibration, RegressionPosterior},
+    regression::{Family, RegressionCalibration, RegressionPosterior},
 };
 use simnuts_sampler::{LogDensity, Random};
 
@@ -92,6 +92,24 @@ proptest! {
     fn regression_gradients_are_right(seed: u64, family in "gaussian|student|logistic|ordinal", terms in r"treatment|treatment \* x \* z|treatment \* z \+ s\(x, k=5\)|treatment \+ s\(x, k=6\) \+ s\(z, k=4\)") {
         let prior = "['coefficients=student_t(4,0,1)', 'intercept=normal(0,1)', 'sigma=gamma(4,4)', 'smooth_sd=gamma(2,2)']";
         let settings = format!("family = '{family}'\nrows = 43\nlevels = 5\nformula = 'y ~ {terms}'\nprior = {prior}");
+        let (model, priors) = simulate::<RegressionCalibration>(&settings, seed);
+        let posterior = RegressionPosterior::new(&model, &priors).unwrap();
+        assert_gradient(&posterior, &posterior.start(&mut Random::seed_from_u64(seed)), 1e-6);
+    }
+
+    #[test]
+    fn every_family_s_gradient_is_right_with_groups(
+        seed: u64,
+        family in proptest::sample::select(&Family::ALL[..]),
+        groups in r"offset\(o\)|\(1 \| g\)|\(x \| g\)|\(x \+ z \| g\) \+ s\(w, k=4\)|\(x \|\| g\) \+ \(1 \| h\)|\(1 \| h / g\)",
+    ) {
+        let outcome = match family {
+            Family::Binomial => "y | trials(n)",
+            Family::Cox => "Surv(time, status)",
+            _ => "y",
+        };
+        let prior = "['coefficients=normal(0,0.5)', 'intercept=normal(0,1)', 'sigma=gamma(4,4)', 'smooth_sd=gamma(2,4)', 'sd=exponential(2)']";
+        let settings = format!("family = '{}'\nrows = 83\ngroups = 7\nformula = '{outcome} ~ treatment + x + {groups}'\nprior = {prior}", family.name());
         let (model, priors) = simulate::<RegressionCalibration>(&settings, seed);
         let posterior = RegressionPosterior::new(&model, &priors).unwrap();
         assert_gradient(&posterior, &posterior.start(&mut Random::seed_from_u64(seed)), 1e-6);

@@ -18,7 +18,7 @@ use crate::{
 
 const MOST_FOREST_ROWS: usize = 30;
 
-fn forest(estimates: &Frame, methods: &[&str], effects: &[Effect], is_odds: bool) -> Result<Markup> {
+fn forest(estimates: &Frame, methods: &[&str], effects: &[Effect], ratio: Option<&str>) -> Result<Markup> {
     let [method, estimate, low, high] = columns(estimates, ["method", "estimate", "conf_low", "conf_high"])?;
     let parameters = groups(estimates, "parameter", 0..estimates.rows())?;
     let mut panels: IndexMap<&str, Vec<(&str, &Vec<usize>)>> = IndexMap::new();
@@ -27,7 +27,7 @@ fn forest(estimates: &Frame, methods: &[&str], effects: &[Effect], is_odds: bool
         lines.extend(parameters.get(parameter).filter(|_| lines.len() < MOST_FOREST_ROWS).map(|rows| (&**label, rows)));
     }
     let height = 90 + panels.values().map(Vec::len).max().unwrap_or(0) as i32 * (16 + 10 * methods.len() as i32);
-    let scaled = |value: f64| if is_odds { value.exp() } else { value };
+    let scaled = |value: f64| if ratio.is_some() { value.exp() } else { value };
     let panel = |(title, lines): (&&str, &Vec<(&str, &Vec<usize>)>)| {
         let mut marks = vec![Mark::Vertical(scaled(0.0))];
         for (place, &row) in
@@ -38,7 +38,14 @@ fn forest(estimates: &Frame, methods: &[&str], effects: &[Effect], is_odds: bool
             marks.push(Mark::Line(series, [low, high].map(|end| (scaled(end.number(row)), y)).into()));
             marks.push(Mark::Points(series, vec![(scaled(estimate.number(row)), y)]));
         }
-        let x = if is_odds { Axis::log("Odds ratio") } else { Axis::linear("Effect") };
+        let x = ratio.map_or_else(
+            || Axis::linear("Effect"),
+            |name| {
+                Axis::log(
+                    name.chars().take(1).flat_map(char::to_uppercase).chain(name.chars().skip(1)).collect::<String>(),
+                )
+            },
+        );
         Panel::new(*title, x, Axis::categories("", lines.iter().rev().map(|line| line.0)), marks)
     };
     let width = if panels.len() > 2 { SMALL.0 } else { LARGE.0 };
@@ -101,8 +108,8 @@ pub(crate) fn page(folder: &Path, unlisted: Unlisted) -> Result<Markup> {
     let (mut results, mut checks) = (Vec::new(), Vec::new());
     for figure in &figures {
         match figure {
-            Figure::Forest { effects, are_log_odds } => {
-                results.push(forest(estimates, &methods, effects, *are_log_odds)?)
+            Figure::Forest { effects, .. } => {
+                results.push(forest(estimates, &methods, effects, figure.ratios().map(|own| own.1))?)
             }
             Figure::Bands { title, caption, table, x, panels } => {
                 let Some(table) = own(table)? else { continue };

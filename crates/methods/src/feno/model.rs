@@ -122,7 +122,10 @@ impl FenoModel {
             option("covariates")
         );
         let formula = formula.as_deref().map_or_else(|| Ok(Formula::additive(&covariates)), Formula::parse)?;
-        require!(formula.smooths.is_empty(), "the FeNO model takes no smooths");
+        require!(
+            formula.is_plain(),
+            "the FeNO model takes no smooths, groups, offsets or weights, and keeps its intercept"
+        );
         require!(
             formula.response.iter().all(|response| response.column.eq_ignore_ascii_case(&feno)),
             "the formula describes all three NO parameters, so leave out its left side"
@@ -162,6 +165,11 @@ impl Model for FenoModel {
         };
         let effects = NO_PARAMETERS[..3].iter().cartesian_product(&data.design.names[1..]).map(effect).collect();
         let methods = self.design.bind(&self.methods, &self.offered, &FenoScenario::default(), data)?;
-        Ok(Reading { remarks, warning, figures: vec![Figure::Forest { effects, are_log_odds: false }], methods })
+        Ok(Reading {
+            remarks,
+            warning,
+            figures: vec![Figure::Forest { effects, are_log_odds: false, ratio: None }],
+            methods,
+        })
     }
 }

@@ -200,7 +200,7 @@ impl FenoPriors {
             let slopes = self.slopes[k];
             standardised.extend((1..design.width()).map(|_| slopes.prior.draw(rng)));
             if slopes.is_raw {
-                design.standardise_slopes(&mut standardised[1..]);
+                design.standardise_slopes(&mut standardised[1..], |_| true);
             } else {
                 standardised.iter_mut().zip(&design.widenings).skip(1).for_each(|(slope, factor)| *slope *= factor);
             }

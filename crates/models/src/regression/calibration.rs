@@ -2,19 +2,24 @@
 
 use anyhow::{Result, ensure};
 use itertools::Itertools;
-use nalgebra::DVector;
+use nalgebra::{DMatrix, DVector};
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 use simnuts_analysis::{Generator, Random};
 use simnuts_store::{Column, Frame};
 
-use super::{Family, Regression, RegressionPriors, Values};
+use super::{Family, Kind, Regression, RegressionPriors, Response, Values, family::Location};
 use crate::{
     draw,
-    formula::Formula,
+    formula::{Companion, Formula},
     prior::{PriorTexts, Priors},
     variable::Variable,
 };
+
+const MOST_TRIALS: usize = 10;
+/// The baseline hazard's intervals are part of the model, so they cannot follow the data here.
+const KNOTS: [f64; 3] = [0.0, 0.3, 0.8];
+const FOLLOW_UP: f64 = 1.5;
 
 /// A fixed design, in which `treatment` alternates between 0 and 1 and any other column is standard normal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +29,8 @@ pub struct RegressionCalibration {
     formula: String,
     /// The number of levels of an ordinal outcome.
     levels: usize,
+    /// The number of groups in the first column that has them. Each later one has about half as many.
+    groups: usize,
     prior: PriorTexts,
 }
 
@@ -34,6 +41,7 @@ impl Default for RegressionCalibration {
             rows: 100,
             formula: "y ~ treatment + x".into(),
             levels: 4,
+            groups: 10,
             prior: PriorTexts::default(),
         }
     }
@@ -46,6 +54,10 @@ impl RegressionCalibration {
             (5..=1_000_000).contains(&self.rows) && (2..=200).contains(&self.levels),
             "`rows` must be from 5 to 1000000, and `levels` from 2 to 200"
         );
+        ensure!(
+            (2..=self.rows.max(Self::default().groups)).contains(&self.groups),
+            "`groups` must be from 2 to `rows`"
+        );
         let (formula, mut rng) = (Formula::parse(&self.formula)?, Random::seed_from_u64(0));
         let mut value =
             |name: &str, row: usize| if name == "treatment" { (row % 2) as f64 } else { draw::normal(&mut rng) };
@@ -53,24 +65,45 @@ impl RegressionCalibration {
             .inputs
             .iter()
             .map(|input| Variable::Number((0..self.rows).map(|row| value(&input.column, row)).collect()));
+        let variables = variables.collect();
         let levels = match self.family {
             Family::Ordinal => 1..self.levels + 1,
             Family::Logistic => 0..2,
-            Family::Gaussian | Family::Student => 0..0,
+            _ => 0..0,
         };
-        let model = Regression::new(
-            self.family,
-            &formula,
-            vec![0.0; self.rows],
-            levels.map(|level| level.to_string()).collect(),
-            variables.collect(),
-        )?;
+        let companion = |row: usize| match self.family.kind() {
+            Kind::Successes if formula.companion.is_some() => Some((1 + row % MOST_TRIALS) as f64),
+            Kind::Event => Some(FOLLOW_UP),
+            _ => None,
+        };
+        let response = Response {
+            outcome: vec![0.0; self.rows],
+            levels: levels.map(|level| level.to_string()).collect(),
+            companion: (0..self.rows).filter_map(companion).collect(),
+            offset: formula.offsets.iter().take(1).flat_map(|_| 0..self.rows).map(|row| value("", row) / 2.0).collect(),
+        };
+        let mut model = Regression::new(self.family, &formula, response, variables, &self.groupings(&formula))?;
+        model.knots = model.knots.iter().flat_map(|_| KNOTS).collect();
         let priors = RegressionPriors::parse(&self.prior.0)?;
+        priors.check(&model)?;
         ensure!(
-            priors.are_fixed(self.family, !model.smooths.is_empty()),
-            "default priors follow the data, so set `coefficients`, `intercept`, `sigma` and any `smooth_sd`"
+            priors.are_fixed(&model),
+            "default priors follow the data, so set `intercept` and, for a continuous outcome, `coefficients`, `sigma` and any `smooth_sd` or `sd`"
         );
         Ok((model, priors))
+    }
+
+    /// The first column's groups are runs of rows. The others' cross those.
+    fn groupings(&self, formula: &Formula) -> Vec<Variable> {
+        let grouping = |place: usize| {
+            let count = (self.groups >> place.min(8)).max(2);
+            let code = |row: usize| if place == 0 { row * count / self.rows } else { row / (place + 1) % count };
+            Variable::Category {
+                levels: (1..=count).map(|own| format!("g{own}")).collect(),
+                codes: (0..self.rows).map(|row| Some(code(row))).collect(),
+            }
+        };
+        (0..formula.groupings.len()).map(grouping).collect()
     }
 }
 
@@ -88,24 +121,34 @@ impl Generator for RegressionCalibration {
 
     fn generate(&self, rng: &mut Random) -> (Self::Data, Vec<f64>) {
         let (mut model, given) = self.blank().expect("`check` has built it");
-        let priors = given.resolve(&model);
+        let priors = given.resolve(&model).expect("`check` has resolved them");
         let scales = priors.scales.iter().map(|&(prior, bound)| prior.draw_above(bound, rng)).collect_vec();
         let smooths_with_sds = model.smooths.iter().zip(&scales[model.noise_count()..]);
         let mut values = Values {
-            location: (1..model.levels.len().max(2))
-                .map(|_| priors.location.draw(rng))
-                .sorted_by(f64::total_cmp)
-                .collect(),
-            slopes: priors.slope_units.iter().map(|unit| priors.slope.draw(rng) * unit).collect(),
+            location: (0..model.location_count()).map(|_| priors.location.draw(rng)).collect(),
+            slopes: priors.slopes.iter().map(|own| own.prior.draw(rng) * own.unit.unwrap_or(1.0)).collect(),
             penalised: smooths_with_sds
                 .map(|(smooth, sd)| DVector::from_fn(smooth.basis.ncols() - 1, |_, _| sd * draw::normal(rng)))
                 .collect(),
             scales,
+            ..Values::default()
         };
-        if priors.unscaled_slopes > 0 {
-            model.design.standardise_slopes(&mut values.slopes[..priors.unscaled_slopes]);
+        if model.family.location() == Location::Thresholds {
+            values.location.sort_by(f64::total_cmp);
         }
-        model.outcome = model.simulate(&values, rng);
+        model.design.standardise_slopes(&mut values.slopes, |k| priors.slopes[k].unit.is_none());
+        for (term, covariance) in model.groups.iter().zip(&priors.covariances) {
+            let root = covariance.draw(rng);
+            let effect = |_| &root * DVector::from_fn(root.ncols(), |_, _| draw::normal(rng));
+            values.effects.push(DMatrix::from_columns(&term.levels.iter().map(effect).collect_vec()));
+            values.roots.push(root);
+        }
+        model.response.outcome = model.simulate(&values, rng);
+        if model.family.kind() == Kind::Event {
+            let censored =
+                model.response.outcome.iter().map(|&time| (f64::from(time < FOLLOW_UP), time.min(FOLLOW_UP)));
+            (model.response.outcome, model.response.companion) = censored.unzip();
+        }
         let mut truth = Vec::new();
         model.report(&values, &mut truth);
         ((model, given), truth)
@@ -113,11 +156,23 @@ impl Generator for RegressionCalibration {
 
     fn table(&self, (model, _): &Self::Data) -> Frame {
         let first_level = f64::from(self.family == Family::Ordinal);
-        let outcome = Frame::default().with(&model.name, Column::floats(model.outcome.iter().map(|y| y + first_level)));
+        let (formula, response) = (Formula::parse(&self.formula).expect("`check` has parsed it"), &model.response);
+        let mut frame =
+            Frame::default().with(&model.name, Column::floats(response.outcome.iter().map(|y| y + first_level)));
+        if let Some((kind, input)) = &formula.companion {
+            let failures =
+                |row: usize| response.companion(row) - f64::from(*kind == Companion::Failures) * response.outcome[row];
+            frame = frame.with(input.name(), Column::floats((0..self.rows).map(failures)));
+        }
+        frame
+            .columns
+            .extend(formula.offsets.first().map(|input| (input.name(), Column::Float(response.offset.clone()))));
+        let groupings = formula.groupings.iter().cloned().zip(self.groupings(&formula)).collect_vec();
         model
             .design
             .variables
             .iter()
-            .fold(outcome, |frame, (name, variable)| frame.with(name, variable.column(0..self.rows)))
+            .chain(&groupings)
+            .fold(frame, |frame, (name, variable)| frame.with(name, variable.column(0..self.rows)))
     }
 }

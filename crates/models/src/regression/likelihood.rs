@@ -1,212 +1,184 @@
-//! The log-likelihood of each family, over rows in SIMD lanes.
+//! A family's log-likelihood, over rows in SIMD lanes.
 
-use std::collections::BTreeMap;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use itertools::Itertools;
 use nalgebra::DMatrix;
-use num_dual::{Dual, DualNum};
-use simnuts_lanes::{Real, Task, dispatch, partials};
-use statrs::function::gamma::{digamma, ln_gamma};
+use simnuts_lanes::{Real, Task, dispatch};
 
-use super::Family;
+use super::{
+    Family, Grouped, Kind, Regression,
+    family::{Location, Rows, Stratum},
+    groups::{by_cell, condense},
+};
 
-/// A log-likelihood as a function of the columns' coefficients and of the family's own parameters:
-/// `sigma` and `nu`, or the thresholds. A logistic model has one threshold.
+/// The lanes of a block that come before its columns: the weight, the outcome, its companion and the offset.
+const HEAD: usize = 4;
+
+/// A log-likelihood as a function of the columns' coefficients and of the family's `own` parameters. The outcome is
+/// standardised, and gradients are added to what is there.
 pub(super) trait Likelihood: Send + Sync {
-    /// Adds the gradients, and returns the value.
     fn evaluate(&self, coefficients: &[f64], own: &[f64], by_coefficient: &mut [f64], by_own: &mut [f64]) -> f64;
+
+    /// The row in each slot, if it is not padding. The next three methods take a number for each slot, so that group
+    /// effects can be added between them.
+    fn slots(&self) -> &[Option<usize>];
+
+    /// η from the columns and the offset.
+    fn predict(&self, coefficients: &[f64]) -> Vec<f64>;
+
+    /// The value at `eta`, which it replaces with the derivatives by it.
+    fn at(&self, eta: &mut [f64], own: &[f64], by_own: &mut [f64]) -> f64;
+
+    fn pull_back(&self, by_eta: &[f64], by_coefficient: &mut [f64]);
 
     /// The multiplications in one pass over the rows.
     fn size(&self) -> usize;
 }
 
-pub(super) fn new(family: Family, columns: &DMatrix<f64>, outcome: &[f64]) -> Box<dyn Likelihood> {
-    struct Build<'a>(Family, &'a DMatrix<f64>, &'a [f64]);
-    impl Task for Build<'_> {
-        type Output = Box<dyn Likelihood>;
+/// Rows, each with its place in the table and its weight.
+type Weighted = Vec<(usize, usize)>;
 
-        fn run<Single: Real, Double: Real>(self) -> Self::Output {
-            Box::new(Rows::<Double>::new(self.0, self.1, self.2))
+/// A row of `table` has the outcome, its companion, the offset and then the columns.
+struct Build {
+    family: Family,
+    table: DMatrix<f64>,
+    strata: Vec<(Stratum, Weighted)>,
+}
+
+impl Task for Build {
+    type Output = Box<dyn Likelihood>;
+
+    fn run<Single: Real, Double: Real>(self) -> Self::Output {
+        let (mut slots, mut strata, table) = (Vec::new(), Vec::new(), &self.table);
+        for (stratum, rows) in self.strata {
+            let mut blocks = Vec::with_capacity(rows.len().div_ceil(Double::WIDTH) * (table.ncols() + 1));
+            for rows in rows.chunks(Double::WIDTH) {
+                let lanes = |value: &dyn Fn(usize, usize) -> f64| {
+                    Double::from_fn(|lane| rows.get(lane).map_or(0.0, |&(row, weight)| value(row, weight)))
+                };
+                blocks.push(lanes(&|_, weight| weight as f64));
+                blocks.extend((0..table.ncols()).map(|k| lanes(&|row, _| table[(row, k)])));
+                slots.extend((0..Double::WIDTH).map(|lane| Some(rows.get(lane)?.0)));
+            }
+            strata.push((stratum, blocks));
         }
+        Box::new(InLanes { family: self.family, width: table.ncols() + 1 - HEAD, strata, slots })
     }
-    dispatch(Build(family, columns, outcome))
 }
 
-/// Rows with one level of a discrete outcome, or all rows of a continuous one.
-struct Group<T> {
-    level: usize,
-    count: f64,
-    /// For each block: the weight, the outcome, then the columns.
-    blocks: Vec<T>,
+/// Rows that are alike count once, with a weight.
+fn pooled(table: &DMatrix<f64>, mut rows: Vec<usize>) -> Weighted {
+    let order =
+        |&a: &usize, &b: &usize| table.row(a).iter().partial_cmp(table.row(b).iter()).unwrap_or(Ordering::Equal);
+    rows.sort_by(order);
+    rows.chunk_by(|a, b| order(a, b).is_eq()).map(|same| (same[0], same.len())).collect()
 }
 
-struct Rows<T> {
+/// The likelihood, and the group terms with the rows that its slots name.
+pub(super) fn new(model: &Regression, columns: &DMatrix<f64>) -> (Box<dyn Likelihood>, Vec<Grouped>) {
+    let Regression { family, response, knots, .. } = model;
+    let (count, (outcome, offset)) = (columns.nrows(), model.standardised());
+    let stratum_of = |row: usize| match family.location() {
+        Location::Intercept => 0,
+        Location::Thresholds => outcome[row] as usize,
+        Location::Hazards => knots[1..].partition_point(|&knot| knot < response.companion(row)),
+    };
+    let mut table = DMatrix::zeros(count, HEAD - 1 + columns.ncols());
+    table.columns_mut(HEAD - 1, columns.ncols()).copy_from(columns);
+    for row in 0..count {
+        let companion = response.companion(row) - knots.get(stratum_of(row)).unwrap_or(&0.0);
+        (table[(row, 0)], table[(row, 1)], table[(row, 2)]) = (outcome[row], companion, offset[row]);
+    }
+    let stratum = |(place, mut rows): (usize, Vec<usize>)| {
+        rows.sort_by(by_cell(&model.groups));
+        let counts = rows.iter().filter(|_| family.kind() == Kind::Count).map(|&row| outcome[row]).filter(|&y| y > 0.0);
+        let tallies = counts.sorted_by(f64::total_cmp).dedup_with_count().map(|(rows, y)| (y, rows as f64)).collect();
+        let earlier_widths = knots.windows(2).take(place).map(|ends| ends[1] - ends[0]).collect();
+        let stratum = Stratum { place, count: rows.len() as f64, tallies, earlier_widths };
+        let pools = model.groups.is_empty() && family.kind() != Kind::Continuous;
+        (stratum, if pools { pooled(&table, rows) } else { rows.into_iter().map(|row| (row, 1)).collect() })
+    };
+    let by_stratum: BTreeMap<_, _> = (0..count).into_group_map_by(|&row| stratum_of(row)).into_iter().collect();
+    let mut strata = by_stratum.into_iter().map(stratum).collect_vec();
+    let mut groups = model.groups.clone();
+    if *family == Family::Gaussian {
+        (table, groups) = condense(&table.remove_columns(1, 2), &groups);
+        table = table.insert_columns(1, 2, 0.0);
+        strata[0].1 = (0..table.nrows()).map(|row| (row, 1)).collect();
+    }
+    (dispatch(Build { family: *family, table, strata }), groups)
+}
+
+struct InLanes<T> {
     family: Family,
     width: usize,
-    groups: Vec<Group<T>>,
+    /// Each with its blocks of rows.
+    strata: Vec<(Stratum, Vec<T>)>,
+    slots: Vec<Option<usize>>,
 }
 
-impl<T: Real> Group<T> {
-    /// `rows` are each a place in `columns` and a weight.
-    fn new(level: usize, count: usize, columns: &DMatrix<f64>, outcome: &[f64], rows: &[(usize, usize)]) -> Self {
-        let mut blocks = Vec::with_capacity(rows.len().div_ceil(T::WIDTH) * (columns.ncols() + 2));
-        for rows in rows.chunks(T::WIDTH) {
-            let lanes = |value: &dyn Fn(usize, usize) -> f64| {
-                T::from_fn(|lane| rows.get(lane).map_or(0.0, |&(row, weight)| value(row, weight)))
-            };
-            blocks.extend([lanes(&|_, weight| weight as f64), lanes(&|row, _| outcome[row])]);
-            blocks.extend((0..columns.ncols()).map(|k| lanes(&|row, _| columns[(row, k)])));
-        }
-        Self { level, count: count as f64, blocks }
-    }
+/// Adds one block's terms to the `sums`, and returns its derivatives by η.
+#[inline(always)]
+fn add_block<T: Real>(block: &[T], eta: T, sums: &mut [T; 3], term: &impl Fn(T, T, T) -> (T, [T; 3])) -> T {
+    let (weight, (value, slopes)) = (block[0], term(eta, block[1], block[2]));
+    *sums = [weight.mul_add(value, sums[0]), weight.mul_add(slopes[1], sums[1]), weight.mul_add(slopes[2], sums[2])];
+    weight * slopes[0]
+}
 
-    /// Sums `term`, which maps η and y to a value and its derivatives by η and by two more parameters.
+#[inline(always)]
+fn predictor<T: Real>(block: &[T], coefficients: &[T]) -> T {
+    let mut eta = block[HEAD - 1];
+    for (x, coefficient) in block[HEAD..].iter().zip(coefficients) {
+        eta = x.mul_add(*coefficient, eta);
+    }
+    eta
+}
+
+#[inline(always)]
+fn add_products<T: Real>(block: &[T], by_eta: T, by_coefficient: &mut [T]) {
+    for (x, sum) in block[HEAD..].iter().zip(by_coefficient) {
+        *sum = x.mul_add(by_eta, *sum);
+    }
+}
+
+/// Rows whose η comes from their columns.
+struct FromColumns<'a, T>(&'a [T], &'a [T], &'a mut [T]);
+
+impl<T: Real> Rows<T> for FromColumns<'_, T> {
     #[inline(always)]
-    fn sum(&self, coefficients: &[T], by_coefficient: &mut [T], term: impl Fn(T, T) -> (T, [T; 3])) -> [f64; 3] {
-        let mut sums = [T::zero(); 3];
-        for block in self.blocks.chunks_exact(coefficients.len() + 2) {
-            let (weight, columns) = (block[0], &block[2..]);
-            let mut eta = T::zero();
-            for (x, coefficient) in columns.iter().zip(coefficients) {
-                eta = x.mul_add(*coefficient, eta);
-            }
-            let (value, slopes) = term(eta, block[1]);
-            sums = [
-                weight.mul_add(value, sums[0]),
-                weight.mul_add(slopes[1], sums[1]),
-                weight.mul_add(slopes[2], sums[2]),
-            ];
-            let by_eta = weight * slopes[0];
-            for (x, sum) in columns.iter().zip(by_coefficient.iter_mut()) {
-                *sum = x.mul_add(by_eta, *sum);
-            }
+    fn sum(self, term: impl Fn(T, T, T) -> (T, [T; 3])) -> [f64; 3] {
+        let (Self(blocks, coefficients, by_coefficient), mut sums) = (self, [T::zero(); 3]);
+        for block in blocks.chunks_exact(HEAD + coefficients.len()) {
+            add_products(block, add_block(block, predictor(block, coefficients), &mut sums, &term), by_coefficient);
         }
         [sums[0].total(), sums[1].total(), sums[2].total()]
     }
 }
 
-/// ln(1 / (1 + e⁻ˣ)) and its derivative, in a form that cannot overflow.
-#[inline(always)]
-fn log_logistic<T: Real>(x: T) -> (T, T) {
-    let (sign, negative) = (x.if_below(T::zero(), T::one(), -T::one()), x.if_below(T::zero(), T::one(), T::zero()));
-    let tail = Dual::new(x * sign, sign).exp().ln_1p();
-    (x * negative - tail.re, negative - tail.eps)
-}
+/// Rows whose η is given, with the length of a block.
+struct Given<'a, T>(&'a [T], usize, &'a mut [f64]);
 
-impl<T: Real> Rows<T> {
-    fn new(family: Family, columns: &DMatrix<f64>, outcome: &[f64]) -> Self {
-        let (count, width) = columns.shape();
-        let each_once = |rows: usize| (0..rows).map(|row| (row, 1)).collect_vec();
-        let groups = match family {
-            // The triangular factor of [X y] has the same sums of squares as all the rows.
-            Family::Gaussian => {
-                let mut both = columns.clone().insert_column(width, 0.0);
-                both.column_mut(width).copy_from_slice(outcome);
-                let root = both.qr().unpack_r();
-                vec![Group::new(
-                    0,
-                    count,
-                    &root.columns(0, width).into(),
-                    root.column(width).as_slice(),
-                    &each_once(root.nrows()),
-                )]
-            }
-            Family::Student => vec![Group::new(0, count, columns, outcome, &each_once(count))],
-            // Rows that are alike count once, with a weight.
-            Family::Logistic | Family::Ordinal => {
-                let order = |&a: &usize, &b: &usize| {
-                    columns.row(a).iter().partial_cmp(columns.row(b).iter()).unwrap_or(std::cmp::Ordering::Equal)
-                };
-                let by_level: BTreeMap<_, _> =
-                    (0..count).into_group_map_by(|&row| outcome[row] as usize).into_iter().collect();
-                let group = |(level, mut rows): (usize, Vec<usize>)| {
-                    rows.sort_by(order);
-                    let pooled =
-                        rows.chunk_by(|a, b| order(a, b).is_eq()).map(|same| (same[0], same.len())).collect_vec();
-                    Group::new(level, rows.len(), columns, outcome, &pooled)
-                };
-                by_level.into_iter().map(group).collect()
-            }
-        };
-        Self { family, width, groups }
-    }
-
+impl<T: Real> Rows<T> for Given<'_, T> {
     #[inline(always)]
-    fn group(
-        &self,
-        group: &Group<T>,
-        coefficients: &[T],
-        own: &[f64],
-        by_coefficient: &mut [T],
-        by_own: &mut [f64],
-    ) -> f64 {
-        let (count, zero) = (group.count, T::zero());
-        match self.family {
-            Family::Gaussian => {
-                let precision = own[0].powi(-2);
-                let [squares, ..] = group.sum(
-                    coefficients,
-                    by_coefficient,
-                    #[inline(always)]
-                    |eta, y| ((y - eta) * (y - eta), [(y - eta) * precision, zero, zero]),
-                );
-                by_own[0] += (squares * precision - count) / own[0];
-                -0.5 * squares * precision - count * own[0].ln()
-            }
-            Family::Student => {
-                // The density of a residual r is (1 + r² / spread)^−power, up to a constant.
-                let (sigma, nu) = (own[0], own[1]);
-                let (tightness, power) = ((nu * sigma * sigma).recip(), (nu + 1.0) / 2.0);
-                let [value, by_tightness, by_power] = group.sum(
-                    coefficients,
-                    by_coefficient,
-                    #[inline(always)]
-                    |eta, y| {
-                        let (excess, slopes) = partials(
-                            [eta, T::splat(tightness), y],
-                            #[inline(always)]
-                            |[eta, tightness, y]| (y - eta) * (y - eta) * tightness,
-                        );
-                        let log = Dual::new(excess, T::splat(-power)).ln_1p();
-                        (log.re * -power, [log.eps * slopes[0], log.eps * slopes[1], -log.re])
-                    },
-                );
-                by_own[0] -= (2.0 * by_tightness * tightness + count) / sigma;
-                by_own[1] += (by_power + count * (digamma(power) - digamma(nu / 2.0) - nu.recip())) / 2.0
-                    - by_tightness * tightness / nu;
-                value + count * (ln_gamma(power) - ln_gamma(nu / 2.0) + tightness.ln() / 2.0)
-            }
-            // F(upper − η) − F(lower − η) = F(upper − η) F(η − lower) (1 − exp(lower − upper))
-            Family::Logistic | Family::Ordinal => {
-                let (lower, upper) = (group.level.checked_sub(1), Some(group.level).filter(|&level| level < own.len()));
-                let [mut value, by_lower, by_upper] = group.sum(
-                    coefficients,
-                    by_coefficient,
-                    #[inline(always)]
-                    |eta, _| {
-                        let above = if let Some(k) = lower { log_logistic(eta - own[k]) } else { (zero, zero) };
-                        let below = if let Some(k) = upper { log_logistic(-eta + own[k]) } else { (zero, zero) };
-                        (above.0 + below.0, [above.1 - below.1, -above.1, below.1])
-                    },
-                );
-                let mut by_gap = 0.0;
-                if let (Some(lower), Some(upper)) = (lower, upper) {
-                    let share = -(own[lower] - own[upper]).exp_m1();
-                    (value, by_gap) = (value + count * share.ln(), count * (share.recip() - 1.0));
-                }
-                lower.into_iter().for_each(|k| by_own[k] += by_lower - by_gap);
-                upper.into_iter().for_each(|k| by_own[k] += by_upper + by_gap);
-                value
-            }
+    fn sum(self, term: impl Fn(T, T, T) -> (T, [T; 3])) -> [f64; 3] {
+        let (Self(blocks, length, eta), mut sums) = (self, [T::zero(); 3]);
+        for (block, eta) in blocks.chunks_exact(length).zip(eta.chunks_exact_mut(T::WIDTH)) {
+            add_block(block, T::load(eta), &mut sums, &term).store(eta);
         }
+        [sums[0].total(), sums[1].total(), sums[2].total()]
     }
 }
 
-impl<T: Real> Likelihood for Rows<T> {
-    fn evaluate(&self, coefficients: &[f64], own: &[f64], by_coefficient: &mut [f64], by_own: &mut [f64]) -> f64 {
-        if !own.iter().all(|value| value.is_finite()) {
-            return f64::NAN;
-        }
+impl<T: Real> InLanes<T> {
+    /// Has `work` done with the coefficients in lanes and with sums for their gradient, which it then adds up.
+    #[inline(always)]
+    fn with_lanes<R>(
+        &self,
+        coefficients: &[f64],
+        by_coefficient: &mut [f64],
+        work: impl FnOnce(&[T], &mut [T]) -> R,
+    ) -> R {
         T::vectorize(
             #[inline(always)]
             || {
@@ -219,19 +191,101 @@ impl<T: Real> Likelihood for Rows<T> {
                 for (lanes, &coefficient) in lanes.iter_mut().zip(coefficients) {
                     *lanes = T::splat(coefficient);
                 }
-                let mut total = 0.0;
-                for group in &self.groups {
-                    total += self.group(group, lanes, own, sums, by_own);
-                }
+                let result = work(lanes, sums);
                 for (slope, sum) in by_coefficient.iter_mut().zip(sums) {
                     *slope += sum.total();
+                }
+                result
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn blocks(&self) -> impl Iterator<Item = &[T]> {
+        self.strata.iter().flat_map(|own| own.1.chunks_exact(HEAD + self.width))
+    }
+}
+
+impl<T: Real> Likelihood for InLanes<T> {
+    fn evaluate(&self, coefficients: &[f64], own: &[f64], by_coefficient: &mut [f64], by_own: &mut [f64]) -> f64 {
+        if !own.iter().all(|value| value.is_finite()) {
+            return f64::NAN;
+        }
+        self.with_lanes(
+            coefficients,
+            by_coefficient,
+            #[inline(always)]
+            |lanes, sums| {
+                let mut total = 0.0;
+                for (stratum, blocks) in &self.strata {
+                    total += self.family.log_likelihood(FromColumns(blocks, lanes, sums), stratum, own, by_own);
                 }
                 total
             },
         )
     }
 
-    fn size(&self) -> usize {
-        self.groups.iter().map(|group| group.blocks.len() * T::WIDTH).sum()
+    fn slots(&self) -> &[Option<usize>] {
+        &self.slots
     }
+
+    fn predict(&self, coefficients: &[f64]) -> Vec<f64> {
+        let mut eta = vec![0.0; self.slots.len()];
+        self.with_lanes(
+            coefficients,
+            &mut [],
+            #[inline(always)]
+            |lanes, _| {
+                for (block, eta) in self.blocks().zip(eta.chunks_exact_mut(T::WIDTH)) {
+                    predictor(block, lanes).store(eta);
+                }
+            },
+        );
+        eta
+    }
+
+    fn at(&self, mut eta: &mut [f64], own: &[f64], by_own: &mut [f64]) -> f64 {
+        if !own.iter().all(|value| value.is_finite()) {
+            return f64::NAN;
+        }
+        T::vectorize(
+            #[inline(always)]
+            || {
+                let (mut total, length) = (0.0, HEAD + self.width);
+                for (stratum, blocks) in &self.strata {
+                    let (its, rest) = std::mem::take(&mut eta).split_at_mut(blocks.len() / length * T::WIDTH);
+                    total += self.family.log_likelihood(Given(blocks, length, its), stratum, own, by_own);
+                    eta = rest;
+                }
+                total
+            },
+        )
+    }
+
+    fn pull_back(&self, by_eta: &[f64], by_coefficient: &mut [f64]) {
+        self.with_lanes(
+            &[],
+            by_coefficient,
+            #[inline(always)]
+            |_, sums| {
+                for (block, by_eta) in self.blocks().zip(by_eta.chunks_exact(T::WIDTH)) {
+                    add_products(block, T::load(by_eta), sums);
+                }
+            },
+        );
+    }
+
+    fn size(&self) -> usize {
+        self.strata.iter().map(|own| own.1.len() * T::WIDTH).sum()
+    }
+}
+
+/// The derivative by η in each slot, and the curvature from a difference over ± `span`.
+pub(super) fn slopes_and_curvatures(likelihood: &dyn Likelihood, eta: &[f64], own: &[f64], span: f64) -> [Vec<f64>; 2] {
+    let [slopes, below, above] = [0.0, -span, span].map(|shift| {
+        let mut slopes = eta.iter().map(|own| own + shift).collect_vec();
+        likelihood.at(&mut slopes, own, &mut vec![0.0; own.len()]);
+        slopes
+    });
+    [slopes, below.iter().zip(above).map(|(below, above)| (below - above) / (2.0 * span)).collect()]
 }

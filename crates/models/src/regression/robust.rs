@@ -235,7 +235,7 @@ pub(super) fn lines(
     }
     if let Some((residuals, ..TIE)) = trimmed {
         let tied = residuals.iter().positions(|&residual| residual < TIE).collect_vec();
-        let (name, mut values) = (&model.name, tied.iter().map(|&row| model.outcome[row]));
+        let (name, mut values) = (&model.name, tied.iter().map(|&row| model.response.outcome[row]));
         let how = values.all_equal_value().map_or("is fitted exactly".into(), |value| format!("equals {value}"));
         bad_input!(
             "`{name}` {how} in {} of {} rows. With so many ties a Student-t model has no posterior, since `sigma` \

@@ -8,19 +8,24 @@ use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use rand::SeedableRng;
 use simnuts_analysis::Random;
-use simnuts_store::require;
+use simnuts_store::{InputError, bad_input, require};
 
-use crate::draw;
+use crate::{
+    draw,
+    formula::{Formula, SmoothTerm},
+    variable::Variable,
+};
 
 /// As in mgcv, more distinct values than this are thinned.
 const MAX_KNOTS: usize = 2000;
+const MAX_LEVELS: usize = 20;
 /// The points at which a smooth is published.
 const GRID_POINTS: usize = 100;
 
 /// A smooth function of one column.
 #[derive(Clone, Debug)]
 pub struct Smooth {
-    /// `s(x)`.
+    /// `s(x)`, or `s(x):g[level]`.
     pub name: String,
     /// For each row, the linear part with sd 1, then the columns whose coefficients are N(0, sd).
     pub basis: DMatrix<f64>,
@@ -103,6 +108,33 @@ fn full_q(matrix: DMatrix<f64>) -> DMatrix<f64> {
 }
 
 impl Smooth {
+    /// A term's smooth or, with `by`, one on the rows of each level.
+    pub(super) fn of_term(term: &SmoothTerm, formula: &Formula, variables: &[Variable]) -> Result<Vec<Self>> {
+        let name = formula.inputs[term.input].name();
+        let Variable::Number(values) = &variables[term.input] else {
+            bad_input!("s({name}) needs a column of numbers")
+        };
+        let Some(by) = term.by else { return Ok(vec![Self::new(&name, values, term.size)?]) };
+        let (category, by) = (&variables[by], formula.inputs[by].name());
+        let Variable::Category { levels, codes } = category else {
+            bad_input!("a smooth by a column of numbers is not supported; write by = factor({by})")
+        };
+        require!(
+            levels.len() <= MAX_LEVELS,
+            "s({name}) would have {} curves, and the limit is {MAX_LEVELS}",
+            levels.len()
+        );
+        let of_level = |(code, level): (usize, &String)| {
+            let rows = codes.iter().positions(|own| *own == Some(code)).collect_vec();
+            let own = Self::new(&name, &rows.iter().map(|&row| values[row]).collect_vec(), term.size);
+            let own = own.map_err(|error| InputError(format!("where `{by}` is `{level}`, {error}")))?;
+            let mut basis = DMatrix::zeros(values.len(), own.basis.ncols());
+            rows.iter().zip(own.basis.row_iter()).for_each(|(&row, part)| basis.set_row(row, &part));
+            Ok(Self { name: format!("{}:{by}[{level}]", own.name), basis, ..own })
+        };
+        levels.iter().enumerate().map(of_level).collect()
+    }
+
     /// A basis of `size` functions, less one for summing to zero.
     pub fn new(column: &str, values: &[f64], size: usize) -> Result<Self> {
         let distinct = values.iter().copied().sorted_by(f64::total_cmp).dedup().collect_vec();

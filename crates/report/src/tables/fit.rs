@@ -50,7 +50,11 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
             let cell = |(_, own): &(&String, &Vec<usize>)| match rows.iter().find(|row| own.contains(row)) {
                 None => String::new(),
                 Some(&row) if low.number(row).is_nan() => short(estimate.number(row), 3),
-                Some(&row) => format!("{} ({}, {})", number(estimate.number(row), row), end(low, row), end(high, row)),
+                Some(&row) => {
+                    let p_value = frame.columns.get("p_value").map(|own| own.number(row)).filter(|own| !own.is_nan());
+                    let p_value = p_value.map_or(String::new(), |own| format!(", p = {}", short(own, 2)));
+                    format!("{} ({}, {}){p_value}", number(estimate.number(row), row), end(low, row), end(high, row))
+                }
             };
             table.rows.push(std::iter::once(parameter.text(rows[0]).into()).chain(methods.iter().map(cell)).collect());
         }
@@ -62,23 +66,21 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
         .map(label)
         .chain(Some(algorithm.text(0).into()).filter(|text: &String| !text.is_empty()))
         .join(": ");
+    let figures = Figure::stored(frame)?.unwrap_or_default();
+    let (log_odds, ratio) = figures.iter().find_map(Figure::ratios).unwrap_or_default();
     let header = [
         "parameter",
         "estimate",
         "std error",
         &format!("{level} low"),
         "high",
-        "odds ratio",
+        ratio,
         "p-value",
         "R-hat",
         "bulk ESS",
         "tail ESS",
     ];
-    let log_odds = Figure::stored(frame)?.into_iter().flatten().flat_map(|figure| match figure {
-        Figure::Forest { effects, are_log_odds: true } => effects,
-        _ => Vec::new(),
-    });
-    let (log_odds, p_value) = (log_odds.collect_vec(), frame.columns.get("p_value"));
+    let p_value = frame.columns.get("p_value");
     let mut table = TextTable::new(title, header, 1);
     for &row in ordered.flatten().take(MOST_ROWS) {
         // Digits enough to tell the ends apart, as for a ratio per day or per gram.

@@ -2,31 +2,41 @@
 //!
 //! The outcome is standardised. The coordinates are then, in order:
 //!
-//! - the intercept, or the middle threshold with the gaps outwards from it through a softplus;
+//! - the intercept, the logs of the hazards, or the middle threshold with the gaps outwards from it through a softplus;
 //! - the slopes;
 //! - the smooths' penalised coefficients, rotated so that the data inform them independently, and
 //!   each standardised by its approximate posterior given the smooth's sd. That removes the funnel
 //!   whether the data say much about a coefficient or little;
-//! - the log of each scale above its bound.
+//! - the log of each scale above its bound;
+//! - the covariances of the group effects, and those effects, standardised in the same spirit.
+
+mod grouped;
 
 use std::ops::Range;
 
 use anyhow::Result;
+use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use num_dual::{Dual64, DualNum};
 use rand::{RngExt, SeedableRng};
 use simnuts_sampler::{
     LogDensity, Random, Whitening,
     optimize::{Limits, climb, find_modes},
+    standard_normal,
 };
 
 use super::{
     Family, Regression, RegressionPriors, Values,
+    family::Location,
+    groups::Effects,
     likelihood::{self, Likelihood},
-    priors::{DEFAULT_WIDTH, Resolved},
+    priors::{DEFAULT_WIDTH, Resolved, SlopePrior},
     robust::{self, Line},
 };
-use crate::softplus;
+use crate::{design::gram, softplus};
+
+const ROWS_PER_COEFFICIENT: usize = 4;
+const MANY_COEFFICIENTS: usize = 30;
 
 /// One rotated, penalised coefficient of a smooth. Its likelihood is about exp(`pull` w − `information` w² / 2).
 #[derive(Clone, Copy)]
@@ -51,7 +61,7 @@ pub struct RegressionPosterior<'a> {
     model: &'a Regression,
     priors: Resolved,
     likelihood: Box<dyn Likelihood>,
-    /// The outcome's mean and sd; 0 and 1 for a discrete one.
+    /// Those of η.
     centre: f64,
     unit: f64,
     /// The threshold from which the others are measured.
@@ -65,15 +75,18 @@ pub struct RegressionPosterior<'a> {
     start: Vec<f64>,
     /// For Student-t errors, a fit near each mode that gross errors in the data could make.
     lines: Vec<Line>,
+    /// The group effects, and a normal approximation to all the coordinates but the later effects'.
+    grouped: Option<(Effects, Whitening)>,
+    /// Whether the group effects are published, so that they fall under the convergence rule.
+    pub publishes_effects: bool,
 }
 
 impl<'a> RegressionPosterior<'a> {
     /// Prepares the coordinates.
     pub fn new(model: &'a Regression, priors: &RegressionPriors) -> Result<Self> {
-        let (centre, variance) = model.outcome_moments();
-        let outcome: Vec<f64> = model.outcome.iter().map(|y| (y - centre) / variance.sqrt()).collect();
+        let ((centre, unit), outcome) = (model.centre_and_unit(), model.standardised().0);
         let mut columns = model.linear_columns();
-        let (linear, priors) = (columns.ncols(), priors.resolve(model));
+        let (linear, priors) = (columns.ncols(), priors.resolve(model)?);
         let lines = if model.family == Family::Student {
             robust::lines(model, &columns, &outcome, &priors)?
         } else {
@@ -83,7 +96,7 @@ impl<'a> RegressionPosterior<'a> {
         for (index, smooth) in model.smooths.iter().enumerate() {
             let (fixed, basis) = (columns.columns(0, linear), smooth.basis.columns(1, smooth.basis.ncols() - 1));
             let shares =
-                fixed.tr_mul(&fixed).cholesky().expect("the columns are independent").solve(&fixed.tr_mul(&basis));
+                gram(&fixed.into()).cholesky().expect("the columns are independent").solve(&fixed.tr_mul(&basis));
             let rest = basis - fixed * &shares;
             let eigen = rest.tr_mul(&rest).symmetric_eigen();
             let scale = model.noise_count() + index;
@@ -97,7 +110,7 @@ impl<'a> RegressionPosterior<'a> {
             rotations.push(eigen.eigenvectors);
         }
 
-        let locations = model.levels.len().max(2) - 1;
+        let locations = model.location_count();
         let below = |level: usize| {
             (outcome.iter().filter(|&&y| y <= level as f64).count() as f64 + 0.5) / (outcome.len() as f64 + 1.0)
         };
@@ -105,11 +118,12 @@ impl<'a> RegressionPosterior<'a> {
             (0..locations).min_by(|&a, &b| (below(a) - 0.5).abs().total_cmp(&(below(b) - 0.5).abs())).unwrap_or(0);
         let first_penalised = locations + linear - 1;
         let first_scale = first_penalised + penalised.len();
+        let (likelihood, groups) = likelihood::new(model, &columns);
         let mut posterior = Self {
             model,
-            likelihood: likelihood::new(model.family, &columns, &outcome),
+            likelihood,
             centre,
-            unit: variance.sqrt(),
+            unit,
             anchor,
             penalised,
             rotations,
@@ -121,10 +135,15 @@ impl<'a> RegressionPosterior<'a> {
             ],
             start: vec![0.0; first_scale + priors.scales.len()],
             lines,
+            grouped: None,
+            publishes_effects: false,
             priors,
         };
         if !model.smooths.is_empty() {
             posterior.fit_penalised()?;
+        }
+        if !model.groups.is_empty() {
+            posterior.add_groups(&groups)?;
         }
         Ok(posterior)
     }
@@ -139,7 +158,7 @@ impl<'a> RegressionPosterior<'a> {
     /// The coefficients stay on the line, since a climb would take them up the spike. All else goes to its best value.
     fn shoulder(&self, line: &Line) -> Option<Whitening> {
         let (gram, count) = (line.shoulder.as_ref()?, line.coefficients.len());
-        let scale = (self.model.outcome.len() as f64).sqrt().recip();
+        let scale = (self.model.response.outcome.len() as f64).sqrt().recip();
         let root = DMatrix::from_fn(self.dim(), self.dim(), |j, k| if j == k && k >= count { scale } else { 0.0 });
         let limits = Limits { iterations: 100, tolerance: 1e-3, reach: f64::INFINITY };
         let mut normal = climb(self, &Whitening { centre: self.start_at(line).into(), root }, limits).normal;
@@ -166,7 +185,7 @@ impl<'a> RegressionPosterior<'a> {
         };
         let (here, first) = (gradient(coefficients), 1 + self.parts[0].len());
         coefficients[0] += NUDGE;
-        let per_row = ((here[0] - gradient(coefficients)[0]) / NUDGE / self.model.outcome.len() as f64).abs();
+        let per_row = ((here[0] - gradient(coefficients)[0]) / NUDGE / self.model.response.outcome.len() as f64).abs();
         for (k, term) in self.penalised.iter_mut().enumerate() {
             term.information *= per_row;
             term.pull = here[first + k] + term.information * coefficients[first + k];
@@ -202,17 +221,23 @@ impl<'a> RegressionPosterior<'a> {
             }
             *coefficient = term.at(z, sd.1).0;
         }
-        if self.model.family == Family::Ordinal {
-            own[self.anchor] = x[self.anchor];
-            self.outwards().for_each(|(k, inner, sign)| own[k] = own[inner] + sign * softplus(x[k]));
-        } else {
-            coefficients[0] = x[0];
-            (0..self.model.noise_count()).for_each(|k| own[k] = self.scale(x, k).0);
-        }
-        (
-            coefficients,
-            &mut own[..if self.model.family.is_discrete() { slopes.start } else { self.model.noise_count() }],
-        )
+        let count = match self.model.family.location() {
+            Location::Intercept => {
+                coefficients[0] = x[0];
+                (0..self.model.noise_count()).for_each(|k| own[k] = self.scale(x, k).0);
+                self.model.noise_count()
+            }
+            Location::Thresholds => {
+                own[self.anchor] = x[self.anchor];
+                self.outwards().for_each(|(k, inner, sign)| own[k] = own[inner] + sign * softplus(x[k]));
+                slopes.start
+            }
+            Location::Hazards => {
+                (0..slopes.start).for_each(|k| own[k] = x[k].exp());
+                slopes.start
+            }
+        };
+        (coefficients, &mut own[..count])
     }
 
     /// Slope `k` without what it has absorbed from the smooths, in the outcome's units.
@@ -225,11 +250,17 @@ impl<'a> RegressionPosterior<'a> {
     fn values_without_penalised(&self, x: &[f64], numbers: &mut [f64]) -> Values {
         let (coefficients, own) = self.unpack(x, numbers);
         Values {
-            location: if self.model.family == Family::Ordinal {
-                own.into()
-            } else {
-                vec![self.centre + self.unit * x[0]]
+            location: match self.model.family.location() {
+                Location::Thresholds => own.into(),
+                _ => x[..self.parts[0].start].iter().map(|x| self.centre + self.unit * x).collect(),
             },
+            roots: self
+                .grouped
+                .iter()
+                .flat_map(|own| own.0.roots(&x[self.parts[2].end..]))
+                .map(|root| root * self.unit)
+                .collect(),
+            effects: Vec::new(),
             slopes: (0..self.parts[0].len()).map(|k| self.slope(coefficients, k)).collect(),
             penalised: Vec::new(),
             scales: (0..self.parts[2].len()).map(|k| self.scale(x, k)).map(|(scale, unit)| scale * unit).collect(),
@@ -238,30 +269,39 @@ impl<'a> RegressionPosterior<'a> {
 
     /// The parameters at the coordinates `x`.
     pub fn values(&self, x: &[f64]) -> Values {
-        let mut numbers = vec![0.0; x.len() + 1];
+        let mut numbers = vec![0.0; self.parts[2].end + 1];
         let values = self.values_without_penalised(x, &mut numbers);
         let mut rotated = numbers[1 + self.parts[0].len()..].iter().map(|w| w * self.unit);
         let penalised = self.rotations.iter().map(|rotation| {
             rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref().take(rotation.ncols()))
         });
-        Values { penalised: penalised.collect(), ..values }
+        let effects = self.effects_at(x).1.into_iter().map(|own| own * self.unit).collect();
+        Values { penalised: penalised.collect(), effects, ..values }
     }
 }
 
 impl LogDensity for RegressionPosterior<'_> {
     fn dim(&self) -> usize {
-        self.start.len()
+        self.parts[2].end + self.grouped.as_ref().map_or(0, |own| own.0.dim())
     }
 
     fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
         let ([slopes, penalised, scales], priors) = (&self.parts, &self.priors);
-        let mut scratch = vec![0.0; 2 * (x.len() + 1)];
-        let (numbers, adjoints) = scratch.split_at_mut(x.len() + 1);
+        let mut scratch = vec![0.0; 2 * (scales.end + 1)];
+        let (numbers, adjoints) = scratch.split_at_mut(scales.end + 1);
         let (coefficients, own) = self.unpack(x, numbers);
         let (by_coefficient, by_own) = adjoints.split_at_mut(coefficients.len());
-        let mut total = self.likelihood.evaluate(coefficients, own, by_coefficient, by_own);
+        let mut total = match &self.grouped {
+            None => self.likelihood.evaluate(coefficients, own, by_coefficient, by_own),
+            Some((effects, _)) => self.with_effects(
+                effects,
+                [coefficients, own, &x[scales.end..]],
+                [by_coefficient, by_own, &mut gradient[scales.end..]],
+            ),
+        };
 
-        if self.model.family == Family::Ordinal {
+        let location = self.model.family.location();
+        if location == Location::Thresholds {
             for (threshold, by_threshold) in own.iter().zip(by_own.iter_mut()) {
                 let (value, slope) = priors.location.with_slope(*threshold);
                 (total, *by_threshold) = (total + value, *by_threshold + slope);
@@ -274,12 +314,15 @@ impl LogDensity for RegressionPosterior<'_> {
             }
             gradient[self.anchor] = by_own[self.anchor];
         } else {
-            let (value, slope) = priors.location.with_slope(self.centre + self.unit * x[0]);
-            (total, gradient[0]) = (total + value, by_coefficient[0] + slope * self.unit);
+            for k in 0..slopes.start {
+                let (value, slope) = priors.location.with_slope(self.centre + self.unit * x[k]);
+                let through_data = if location == Location::Hazards { by_own[k] * own[k] } else { by_coefficient[0] };
+                (total, gradient[k]) = (total + value, through_data + slope * self.unit);
+            }
         }
 
         let (by_slope, by_penalised) = by_coefficient[1..].split_at_mut(slopes.len());
-        for (k, unit) in priors.slope_units.iter().enumerate() {
+        for (k, SlopePrior { prior, unit }) in priors.slopes.iter().enumerate() {
             let mut add = |k: usize, by_prior: f64| {
                 by_slope[k] += by_prior;
                 by_penalised
@@ -287,17 +330,16 @@ impl LogDensity for RegressionPosterior<'_> {
                     .zip(self.absorbed.row(k).iter())
                     .for_each(|(slope, share)| *slope -= by_prior * share);
             };
-            // The design counts the intercept as its column 0.
-            if k < priors.unscaled_slopes {
-                let design = &self.model.design;
-                let (value, slope) =
-                    priors.slope.with_slope(design.unscaled(k + 1, |j| self.slope(coefficients, j - 1)));
-                total += value;
-                design.unscaled_slopes(k + 1).for_each(|(j, weight)| add(j - 1, slope * self.unit * weight));
-            } else {
-                let (value, slope) = priors.slope.with_slope(self.slope(coefficients, k) / unit);
+            if let Some(unit) = unit {
+                let (value, slope) = prior.with_slope(self.slope(coefficients, k) / unit);
                 total += value;
                 add(k, slope * self.unit / unit);
+            } else {
+                // The design counts the intercept as its column 0.
+                let design = &self.model.design;
+                let (value, slope) = prior.with_slope(design.unscaled(k + 1, |j| self.slope(coefficients, j - 1)));
+                total += value;
+                design.unscaled_slopes(k + 1).for_each(|(j, weight)| add(j - 1, slope * self.unit * weight));
             }
         }
         gradient[slopes.clone()].copy_from_slice(by_slope);
@@ -327,10 +369,15 @@ impl LogDensity for RegressionPosterior<'_> {
     }
 
     fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
-        self.model.report(&self.values_without_penalised(x, &mut vec![0.0; x.len() + 1]), reported);
+        self.model.report(&self.values_without_penalised(x, &mut vec![0.0; self.parts[2].end + 1]), reported);
     }
 
     fn start(&self, rng: &mut Random) -> Vec<f64> {
+        if let Some((_, leading)) = &self.grouped {
+            let mut x = leading.draw(rng);
+            x.resize_with(self.dim(), || standard_normal(rng));
+            return x;
+        }
         let reach = 1.0 / (self.dim() as f64).sqrt();
         self.start.iter().map(|centre| centre + rng.random_range(-reach..reach)).collect()
     }
@@ -341,17 +388,25 @@ impl LogDensity for RegressionPosterior<'_> {
         known.into_iter().chain(self.lines.iter().map(|line| self.start_at(line))).collect()
     }
 
+    /// With few rows for each coefficient, the mode has far too small a `sigma`.
     fn knows_its_modes(&self) -> bool {
-        true
+        self.model.response.outcome.len() > ROWS_PER_COEFFICIENT * self.parts[0].len()
+            || self.parts[0].len() < MANY_COEFFICIENTS
+    }
+
+    fn typical_scales(&self) -> Option<Vec<usize>> {
+        let (effects, _) = self.grouped.as_ref()?;
+        Some(self.parts[2].clone().chain(effects.log_sds().map(|k| self.parts[2].end + k)).collect())
     }
 
     fn shoulders(&self) -> Vec<Whitening> {
         self.lines.iter().filter_map(|line| self.shoulder(line)).collect()
     }
 
-    /// Each smooth along its grid.
+    /// Each smooth along its grid, and then any group effects.
     fn each_derived(&self, draws: &[&[f64]], visit: &mut dyn FnMut(String, &[f64])) {
-        if self.model.smooths.is_empty() {
+        let groups = if self.publishes_effects { &self.model.groups[..] } else { &[] };
+        if self.model.smooths.is_empty() && groups.is_empty() {
             return;
         }
         let values: Vec<Values> = draws.iter().map(|x| self.values(x)).collect();
@@ -361,6 +416,12 @@ impl LogDensity for RegressionPosterior<'_> {
             let (coefficients, grid) = (DMatrix::from_columns(&coefficients).transpose(), smooth.grid());
             for (x, basis) in grid.iter().zip(smooth.basis_at(&grid).row_iter()) {
                 visit(format!("{} at {x:.4}", smooth.name), (&coefficients * basis.transpose()).as_slice());
+            }
+        }
+        for (index, term) in groups.iter().enumerate() {
+            let effects: Vec<_> = values.iter().map(|values| term.unscale(&values.effects[index])).collect();
+            for (k, (level, column)) in term.levels.iter().cartesian_product(&term.columns).enumerate() {
+                visit(format!("{column} of {}[{level}]", term.name), &effects.iter().map(|own| own[k]).collect_vec());
             }
         }
     }

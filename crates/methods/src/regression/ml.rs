@@ -1,0 +1,61 @@
+//! The frequentist's fit of a regression.
+
+use anyhow::Result;
+use itertools::Itertools;
+use simnuts_analysis::{Context, Estimate, Fit, Problem};
+use simnuts_models::regression::{Regression, ml};
+use statrs::function::{beta::beta_reg, erf::erfc};
+
+use super::groups_table;
+
+/// Two-sided, from Student's t or, without degrees of freedom, from the normal distribution.
+fn p_value(statistic: f64, freedom: f64) -> f64 {
+    match (statistic.is_nan(), freedom > 0.0) {
+        (true, _) => f64::NAN,
+        (_, true) => beta_reg(freedom / 2.0, 0.5, freedom / (freedom + statistic * statistic)),
+        (_, false) => erfc(statistic.abs() / std::f64::consts::SQRT_2),
+    }
+}
+
+/// Fits a regression by least squares, REML or maximum likelihood.
+pub fn fit(model: &Regression, context: &Context) -> Result<Fit> {
+    let found = ml::fit(model)?;
+    let of = |values: &[f64], k: usize| values.get(k).copied().unwrap_or(f64::NAN);
+    let estimate = |(k, &estimate): (usize, &f64)| {
+        let (std_error, freedom) = (of(&found.std_errors, k), of(&found.degrees_of_freedom, k));
+        let p_value =
+            if k < model.coefficient_names().len() { p_value(estimate / std_error, freedom) } else { f64::NAN };
+        Estimate { std_error, p_value, ..Estimate::point(estimate) }.or_wald(freedom, context)
+    };
+    let (estimates, count) = (found.estimates.iter().enumerate().map(estimate).collect(), found.estimates.len());
+    let mut fit = Fit { estimates, is_partial: true, algorithm: found.method.into(), ..Fit::default() };
+    if !found.degrees_of_freedom.is_empty() {
+        fit = fit.with_extra("degrees_of_freedom", (0..count).map(|k| of(&found.degrees_of_freedom, k)));
+    }
+    if found.is_unbounded {
+        let cause = model
+            .separation(std::slice::from_ref(&found.values))
+            .unwrap_or("separation by the predictors together".into());
+        let advice =
+            "Leave the term out, merge its levels, or use the Bayesian fit, whose prior keeps the answer finite.";
+        fit.problem = Some(Problem::new("the likelihood has no maximum", format!("there is {cause}")).advising(advice));
+    } else if !found.has_converged {
+        fit.problem = Some(Problem::from("the search for a maximum did not converge").advising("Try a simpler model."));
+    }
+    if !model.groups.is_empty() {
+        fit = fit.with_extra("singular", vec![f64::from(!found.singular.is_empty()); count]);
+        let remark = |name: &String| {
+            format!("The fit is singular: the effects of `{name}` have an sd of 0 or a correlation of ±1.")
+        };
+        fit.remarks.extend(found.singular.iter().map(remark));
+        if context.wants_tables {
+            let effects = model
+                .groups
+                .iter()
+                .zip(&found.values.effects)
+                .flat_map(|(term, own)| Vec::from(term.unscale(own).data));
+            fit.tables.push(groups_table(model, &effects.map(Estimate::point).collect_vec()));
+        }
+    }
+    Ok(fit)
+}
