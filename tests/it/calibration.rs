@@ -5,20 +5,19 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use simnuts::{
     AutoDiff, Design, DualDensity, DualNum, Frame, Generator, Random, Registry, Sampling, fit_density,
-    models::draw,
+    methods::regression,
+    models::{draw, regression::RegressionCalibration},
     study::{Build, Config, Folder, Job, Monitor, Study},
 };
 
-use crate::support::{Scratch, filter, number, only};
+use crate::support::{Scratch, filter, number, only, repository};
 
 #[test]
 fn our_models_pass() {
     let scratch = Scratch::new();
-    for (model, options) in
-        [("feno", "--scenarios 1 --replicates 150"), ("regression", "--replicates 150"), ("fanova", "--replicates 150")]
-    {
-        let ended =
-            scratch.run(&format!("simnuts run \"$REPO/sim-configs/calibration-{model}.toml\" {options} --out {model}"));
+    for (model, scenarios) in [("feno", "1"), ("regression", "1-8"), ("groups", "3,11,17,20,22"), ("fanova", "1")] {
+        let options = format!("--scenarios {scenarios} --replicates 150 --out {model}");
+        let ended = scratch.run(&format!("simnuts run \"$REPO/sim-configs/calibration-{model}.toml\" {options}"));
         let summary = scratch.table(&format!("{model}/summary"));
         let tests = filter(&summary, &[("subset", "own"), ("measure", "rank_uniformity")]);
         assert!(
@@ -121,4 +120,26 @@ fn a_dropped_jacobian_fails_and_a_mixture_of_builds_is_mentioned() {
         number(only(&summary, &[("method", method), ("subset", "own"), ("measure", "rank_uniformity")]), "value")
     };
     assert!(p("right") > 1e-4 && p("wrong") < 1e-6, "{} {}", p("right"), p("wrong"));
+}
+
+#[test]
+fn a_bias_of_a_fifth_of_an_sd_is_caught() {
+    let design = Design::<RegressionCalibration>::default().function("regression", |(model, priors), context| {
+        let mut fit = regression::fit(model, priors, Sampling::default(), context)?;
+        let shift = 0.2 * fit.estimates[1].std_error;
+        fit.draws[1].iter_mut().for_each(|draw| *draw += shift);
+        Ok(fit)
+    });
+    let text = std::fs::read_to_string(repository("sim-configs/calibration-groups.toml")).unwrap();
+    let (registry, scratch) = (Registry::default().with("regression-calibration", design), Scratch::new());
+    let study = Arc::new(Study::new(Config::parse(&text, &[]).unwrap(), &registry).unwrap());
+    let job = Job { scenarios: Some("14".parse().unwrap()), ..Job::default() };
+    let build = Build { version: "0".into(), instruction_set: "one".into(), program: None };
+    Folder::for_study(&scratch.path("study"), &study).unwrap().run(&study, &job, 2, build, &Unwatched).unwrap();
+    assert!(scratch.run("simnuts summarize study").out.contains("FAIL"));
+    let summary = scratch.table("study/summary");
+    let p = |parameter| {
+        number(only(&summary, &[("parameter", parameter), ("subset", "own"), ("measure", "rank_uniformity")]), "value")
+    };
+    assert!(p("x") > 1e-4 && p("treatment") < 1e-4, "{} {}", p("x"), p("treatment"));
 }
