@@ -79,7 +79,10 @@ def fit_regression(
     quiet: bool = False,
     **options: Any,
 ) -> Fit:
-    """Fits a Bayesian regression, such as `fit_regression("y ~ arm + s(age)", data, family="student")`.
+    """Fits a Bayesian regression, such as `fit_regression("y ~ arm + s(age) + (1 | site)", data, family="poisson")`.
+
+    The families are gaussian, student, logistic, ordinal, binomial, poisson, negative-binomial and cox. `ml=True` adds
+    the frequentist fit, and `weights` names a column of frequencies.
 
     `data` is a data frame, a dict of columns, or a file's path. A categorical keeps its order, so its first level is
     the reference. `prior` is such as `{"coefficients": "normal(0, 1)"}`. Any other flag of `simnuts fit regression` is

@@ -66,7 +66,8 @@ fit <- function(model, data, out, quiet, options, program = NULL) {
 fit_regression <- function(formula, data, family = "gaussian", ..., level = 0.95, seed = 1, out = NULL, quiet = FALSE) {
   if (is.function(family)) family <- family()
   if (inherits(family, "family")) {
-    known <- c("gaussian identity" = "gaussian", "binomial logit" = "logistic")[paste(family$family, family$link)]
+    known <- c("gaussian identity" = "gaussian", "binomial logit" = "binomial", "poisson log" = "poisson")
+    known <- known[paste(family$family, family$link)]
     if (is.na(known)) fail("there is no family `", family$family, "` with the link `", family$link, "`")
     family <- unname(known)
   }

@@ -56,7 +56,12 @@ print.simnuts_fit <- function(x, ...) {
   invisible(x)
 }
 
-coef.simnuts_fit <- function(object, ...) structure(object$estimates$estimate, names = object$estimates$parameter)
+coef.simnuts_fit <- function(object, method = NULL, ...) {
+  rows <- object$estimates
+  if (is.null(method)) method <- c(setdiff(rows$method, "ml"), "ml")
+  rows <- rows[rows$method == method[[1L]], ]
+  structure(rows$estimate, names = rows$parameter)
+}
 
 as_draws_df.simnuts_fit <- function(x, ...) { # nolint: object_name_linter.
   if (is.null(x$draws)) fail("none of the fit's methods makes draws")

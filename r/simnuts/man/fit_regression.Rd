@@ -4,7 +4,7 @@
 \alias{fit_fanova}
 \title{Fit a Bayesian model to a data frame}
 \description{
-\code{fit_regression} fits a Gaussian, Student-t, logistic or proportional-odds regression, with smooths.
+\code{fit_regression} fits a regression of measurements, levels, counts or survival, with smooths and group effects.
 \code{fit_feno} relates covariates to the parameters of exhaled nitric oxide, from the columns \code{id}, \code{flow} and
 \code{feno}. \code{fit_fanova} compares two groups' curves over time.
 }
@@ -18,12 +18,14 @@ fit_feno(data, covariates = NULL, ..., level = 0.95, seed = 1, out = NULL,
 fit_fanova(data, ..., level = 0.95, seed = 1, out = NULL, quiet = FALSE)
 }
 \arguments{
-\item{formula}{Such as \code{y ~ arm + s(age)}. Its variables must be columns of \code{data}.}
+\item{formula}{Such as \code{y ~ arm + s(age) + (1 | site)}. Its variables must be columns of \code{data}.}
 \item{data}{A data frame, or a file's path. A factor keeps its order, so its first level is the reference.}
-\item{family}{\code{"gaussian"}, \code{"student"}, \code{"logistic"} or \code{"ordinal"}.}
+\item{family}{\code{"gaussian"}, \code{"student"}, \code{"logistic"}, \code{"ordinal"}, \code{"binomial"},
+  \code{"poisson"}, \code{"negative-binomial"} or \code{"cox"}. R's \code{gaussian}, \code{binomial} and \code{poisson} serve too.}
 \item{covariates}{The names of the covariates' columns.}
 \item{\dots}{Any flag that \command{simnuts fit MODEL --help} lists, with \code{_} for \code{-}. For example
-  \code{prior = c(coefficients = "normal(0, 1)")}, \code{reference = c(arm = "placebo")}, \code{ess = 4000} or
+  \code{prior = c(coefficients = "normal(0, 1)")}, \code{reference = c(arm = "placebo")}, \code{weights = "count"},
+  \code{ml = TRUE} for the frequentist fit as well, \code{ess = 4000} or
   \code{overwrite = TRUE}. \code{fit_fanova} takes its columns as \code{response}, \code{time}, \code{id} and \code{group}.}
 \item{level}{The probability inside each interval.}
 \item{seed}{The seed of the sampler.}

@@ -11,7 +11,7 @@ A study has the data frames \code{summary}, with each measure and its Monte Carl
 and \code{outcomes}, which counts how fits ended. A large one is read when it is first used.
 
 A fit has \code{estimates}, \code{draws}, whether it has \code{converged}, and a list of all its \code{tables}.
-\code{coef} and \code{posterior::as_draws_df} take it.
+\code{coef} and \code{posterior::as_draws_df} take it. Of several methods, \code{coef(fit, "ml")} chooses one.
 }
 \examples{
 if (has_program()) {

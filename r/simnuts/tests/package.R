@@ -62,6 +62,10 @@ effect <- fit$estimates[fit$estimates$parameter == "supp[OJ]", ]
 error <- effect$estimate - coef(lm(len ~ supp + dose, teeth))[["suppOJ"]]
 stopifnot(fit$converged, abs(error) < 5 * effect$std_error / sqrt(effect$ess_bulk))
 stopifnot(grepl("the data: there is no column `sup`", message_of(fit_regression(len ~ sup, teeth))))
+counts <- fit_regression(breaks ~ wool + (1 | tension), warpbreaks, poisson, ml = TRUE, threads = 1, quiet = TRUE)
+plain <- coef(glm(breaks ~ wool + tension, poisson, warpbreaks))[["woolB"]]
+stopifnot(abs(c(coef(counts)[["wool[B]"]], coef(counts, "ml")[["wool[B]"]]) - plain) < 0.01)
+stopifnot(nrow(counts$tables$groups) == 6)
 if (requireNamespace("posterior", quietly = TRUE)) {
   draws <- posterior::as_draws_df(fit)
   stopifnot(posterior::nchains(draws) == 4, all.equal(mean(draws[["supp[OJ]"]]), effect$estimate))
