@@ -3,6 +3,7 @@
 
 import argparse
 import itertools
+import json
 import os
 import resource
 import shutil
@@ -82,6 +83,28 @@ def brms(scratch: Path, folder: Path) -> None:
         show(outcome, "ESS/s", ours[outcome], rate)
 
 
+def rstanarm(scratch: Path, folder: Path) -> None:
+    """Both with their own default priors. Ours is timed from start to exit, with its results and its report."""
+    ratios = []
+    for spec in sorted(folder.glob("*.json")):
+        model, data = json.loads(spec.read_text()), spec.with_suffix(".csv")
+        if model["family"] == "ordinal":
+            continue
+        rate, ml_seconds = map(float, run("Rscript", PEERS / "rstanarm.R", folder, spec.stem)[0].split()[1:])
+        options = ["--formula", model["formula"], "--family", model["family"], "--out", scratch / "fit", "--overwrite"]
+        rates, ml_times = [], []
+        for seed in range(1, 6):
+            seconds = run(SIMNUTS, "-q", "fit", "regression", data, *options, "--seed", seed)[1]
+            found = pd.read_parquet(scratch / "fit" / "estimates.parquet")
+            rates.append(min(found.ess_bulk.min(), found.ess_tail.min()) / seconds)
+            run(SIMNUTS, "-q", "fit", "regression", data, *options, "--ml-only")
+            ml_times.append(pd.read_parquet(scratch / "fit" / "estimates.parquet").seconds[0])
+        show(spec.stem, "ESS/s", statistics.median(rates), rate)
+        show(f"{spec.stem}, ml beside lme4", "s", statistics.median(ml_times), ml_seconds)
+        ratios.append(statistics.median(rates) / rate)
+    print(f"geometric mean: {statistics.geometric_mean(ratios):.0f}")
+
+
 def cmdstan(scratch: Path, folder: Path) -> None:
     """To ESS 400. CmdStan is charged its warm-up, and only as much of its sampling as that ESS would need."""
     programs, ratios = sorted(folder.rglob("*.stan")), []
@@ -141,11 +164,11 @@ def simdesign(scratch: Path, _: Path) -> None:
 
 
 def main() -> None:
-    peers = {"numpyro": numpyro, "r": frequentist, "brms": brms, "cmdstan": cmdstan, "simdesign": simdesign}
+    peers = {own.__name__: own for own in (numpyro, brms, rstanarm, cmdstan, simdesign)} | {"r": frequentist}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument(
-        "folder", nargs="?", default=".", type=Path, help="the data for brms, or the programs for cmdstan"
+        "folder", nargs="?", default=".", type=Path, help="the data for brms or rstanarm, or the programs for cmdstan"
     )
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
