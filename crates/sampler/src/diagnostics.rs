@@ -129,32 +129,6 @@ pub fn ebfmi(energies: &[f64]) -> f64 {
     jumps / energies.len() as f64 / mean_and_variance(energies).1
 }
 
-/// The shape of a generalised Pareto distribution fitted to the largest importance `weights` (Vehtari, Simpson, Gelman,
-/// Yao and Gabry, 2024). Above 0.7, averages under the weights cannot be trusted. Infinite if they are too few to tell.
-pub fn pareto_k(weights: &[f64]) -> f64 {
-    let mut sorted = weights.to_vec();
-    sorted.sort_unstable_by(f64::total_cmp);
-    let count = (weights.len() as f64 / 5.0).min(3.0 * (weights.len() as f64).sqrt()).ceil() as usize;
-    if count < 5 {
-        return f64::INFINITY;
-    }
-    let (body, tail) = sorted.split_at(sorted.len() - count);
-    let excess: Vec<f64> = tail.iter().map(|weight| weight - body[body.len() - 1]).collect();
-    // Zhang and Stephens (2009): the posterior mean of θ = −k / scale over a grid.
-    let (n, points) = (count as f64, 30 + count.isqrt());
-    let shape = |theta: f64| excess.iter().map(|x| (-theta * x).ln_1p()).sum::<f64>() / n;
-    let quartile = excess[(n / 4.0 + 0.5) as usize - 1];
-    let theta =
-        |j: usize| excess[count - 1].recip() + (1.0 - (points as f64 / (j as f64 + 0.5)).sqrt()) / (3.0 * quartile);
-    let profile = |theta: f64| (theta, n * ((-theta / shape(theta)).ln() - shape(theta) - 1.0));
-    let grid: Vec<(f64, f64)> = (0..points).map(theta).map(profile).collect();
-    let largest = grid.iter().map(|point| point.1).fold(f64::NEG_INFINITY, f64::max);
-    let expect =
-        |value: fn(f64) -> f64| grid.iter().map(|point| value(point.0) * (point.1 - largest).exp()).sum::<f64>();
-    // The paper's weak prior: ten more weights with a shape of 0.5.
-    ((n * shape(expect(|theta| theta) / expect(|_| 1.0)) + 5.0) / (n + 10.0)).min(f64::INFINITY)
-}
-
 /// The mean and the variance, with divisor n − 1.
 pub fn mean_and_variance(values: &[f64]) -> (f64, f64) {
     let count = values.len() as f64;

@@ -23,6 +23,7 @@ mod jumps;
 mod mixture;
 mod nuts;
 pub mod optimize;
+pub mod pareto;
 mod policy;
 mod run;
 mod sample;

@@ -1,6 +1,9 @@
 //! The diagnostics against those of the R package posterior 1.4.0 on the same draws.
 
-use simnuts_sampler::diagnostics::{Summarizer, mcse_mean, mcse_sd, pareto_k};
+use simnuts_sampler::{
+    diagnostics::{Summarizer, mcse_mean, mcse_sd},
+    pareto::pareto_k,
+};
 
 /// The length of a chain, its autocorrelation, a shift between chains, and whether there are ties.
 type Recipe = (usize, f64, f64, bool);

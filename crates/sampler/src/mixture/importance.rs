@@ -2,7 +2,7 @@
 
 use super::{Member, Mixture, choose};
 use crate::policy::MIXTURE_PATCHES;
-use crate::{Error, LogDensity, MIN_ESS, Problem, Random, diagnostics::pareto_k};
+use crate::{Error, LogDensity, MIN_ESS, Problem, Random, pareto::pareto_k};
 
 /// The first draws around each mode, how many more it gets at a time while it lacks ESS, and the most.
 const FIRST_DRAWS: usize = 500;
