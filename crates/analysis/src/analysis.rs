@@ -37,6 +37,10 @@ pub struct Analysis {
     pub simulated: Option<Frame>,
     /// Further files, by name.
     pub files: Vec<(&'static str, Vec<u8>)>,
+    /// Parameters to show before the others.
+    pub foremost: Vec<String>,
+    /// A config that simulates data like these, or why there is none.
+    pub pilot: Option<Result<String, String>>,
     /// In the order in which they were asked for.
     pub results: Vec<MethodResult>,
 }
@@ -44,7 +48,12 @@ pub struct Analysis {
 impl Analysis {
     /// Fits a model to a data set. It is an error if no method gives numbers.
     pub fn of(model: &dyn Model, data: &Data, context: &Context) -> Result<Self> {
-        let Reading { remarks, warning, figures, methods } = data.read_by(model)?;
+        Self::of_reading(model, data, data.read_by(model)?, context)
+    }
+
+    /// The same, where the model has read the data already.
+    pub fn of_reading(model: &dyn Model, data: &Data, reading: Reading, context: &Context) -> Result<Self> {
+        let Reading { remarks, warning, figures, methods, foremost, pilot } = reading;
         let results = methods.into_iter().map(|method| {
             let (outcome, fit) = Outcome::of(method.parameters.iter().map(|_| f64::NAN), || (method.fit)(context));
             MethodResult { method: method.name, parameters: method.parameters, outcome, fit }
@@ -54,6 +63,10 @@ impl Analysis {
             let causes = results.iter().map(|own| format!("{} failed: {}", own.method, own.outcome.message));
             bad_input!("{}: {}", data.name(), causes.format("; "));
         }
+        let pilot = pilot.map(|write| match results[0].outcome.status {
+            Status::Ok => write(&results[0]).map_err(|error| format!("{error:#}")),
+            _ => Err(format!("{} has not converged", results[0].method)),
+        });
         let (title, warnings) = (data.name().into(), warning.into_iter().collect());
         Ok(Self {
             title,
@@ -62,6 +75,8 @@ impl Analysis {
             warnings,
             figures,
             results,
+            foremost,
+            pilot,
             files: model.files(),
             ..Self::default()
         })
@@ -106,6 +121,13 @@ impl Analysis {
                 own.fit.problem.iter().map(|problem| (format!("advice.{}", own.method), problem.advice.clone())),
             );
         }
+        frame.notes.extend(
+            self.pilot
+                .clone()
+                .map(|own| own.map_or_else(|cause| ("no_pilot".into(), cause), |own| ("pilot".into(), own))),
+        );
+        let mut parameters: indexmap::IndexSet<_> = self.results.iter().flat_map(|own| &own.parameters).collect();
+        parameters = self.foremost.iter().filter(|name| parameters.contains(name)).chain(parameters.clone()).collect();
         // Methods share their tables, so the first figure of each stands for all.
         let own_figures = self.results.iter().flat_map(|own| &own.fit.figures).unique_by(|figure| figure.identity());
         Figure::store(&self.figures.iter().chain(own_figures).cloned().collect_vec(), frame)
@@ -115,17 +137,17 @@ impl Analysis {
             .noting("remarks", self.all_remarks())
             .noting("warning", self.warnings.join("\n"))
             .noting("methods", self.results.iter().map(|own| &own.method).join("\n"))
-            .noting("parameters", self.results.iter().flat_map(|own| &own.parameters).unique().join("\n"))
+            .noting("parameters", parameters.iter().join("\n"))
     }
 
-    /// Every table, by the stem of its file's name.
-    pub fn tables(&self) -> Result<IndexMap<String, Frame>> {
+    /// Every table, by the stem of its file's name. They are moved out of the fits, since some are large.
+    pub fn take_tables(&mut self) -> Result<IndexMap<String, Frame>> {
         let data = self.simulated.clone().filter(|data| !data.columns.is_empty());
         let mut files = IndexMap::from_iter(data.map(|data| ("data".to_owned(), data)));
-        for MethodResult { method, fit, .. } in &self.results {
-            let attempts = (!fit.attempts.is_empty()).then(|| ("attempts", attempts(fit)));
-            for (stem, mut table) in fit.tables.iter().cloned().chain(attempts) {
-                if stem == "draws" {
+        for MethodResult { method, fit, .. } in &mut self.results {
+            let (method, attempts) = (&*method, (!fit.attempts.is_empty()).then(|| ("attempts", attempts(fit))));
+            for (stem, mut table) in std::mem::take(&mut fit.tables).into_iter().chain(attempts) {
+                if stem.ends_with("draws") {
                     let stem = if files.contains_key(stem) { format!("draws.{method}") } else { stem.into() };
                     files.insert(stem, table.noting("method", method));
                 } else {

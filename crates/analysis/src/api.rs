@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    path::Path,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -10,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use simnuts_store::Frame;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
-use crate::Fit;
+use crate::{Fit, options::Settings};
 
 const NEARLY_NORMAL: f64 = 1e5;
 
@@ -27,6 +28,12 @@ pub trait Generator: Serialize + DeserializeOwned + Default + Send + Sync + 'sta
 
     /// Whether the truth is drawn from the prior, which makes the study a calibration.
     const DRAWS_FROM_PRIOR: bool = false;
+
+    /// Reads any file that the settings name, from the config's `directory`. If there is one it says so, and notes a hash of
+    /// it among the settings.
+    fn load(&mut self, _directory: &Path) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Refuses settings that make no sense.
     fn check(&self) -> Result<()> {
@@ -51,6 +58,26 @@ pub trait Generator: Serialize + DeserializeOwned + Default + Send + Sync + 'sta
 
     /// The data set as a table, for `simulate` and `replay`.
     fn table(&self, data: &Self::Data) -> Frame;
+
+    /// What follows from the settings that a user should know.
+    fn remarks(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Options for a [`Model`](crate::Model) that has these `options`. It takes those that it has left empty.
+    fn suggest(&self, _options: &Settings) -> Settings {
+        Settings::new()
+    }
+
+    /// Further parameters, such as marginal effects, that a method with these `options` estimates.
+    fn estimands(&self, _options: &Settings) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Their true values for one data set, by name.
+    fn true_values(&self, _data: &Self::Data, _options: &Settings) -> Result<Vec<(String, f64)>> {
+        Ok(Vec::new())
+    }
 }
 
 /// One scenario of a generator that is made at run time, from whatever settings a config gives. Any

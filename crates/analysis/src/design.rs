@@ -108,9 +108,9 @@ impl<G: Generator> Design<G> {
         names: &[String],
         offered: &Settings,
         scenario: &G,
-        data: G::Data,
+        data: Rc<G::Data>,
     ) -> Result<Vec<Bound<'static>>> {
-        let (data, names) = (Rc::new(data), names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?);
+        let names = names.iter().map(|name| self.find(name)).collect::<Result<Vec<_>>>()?;
         let bind = |name: &str| {
             let (method, data) = (self.offer(name, offered)?.0, Rc::clone(&data));
             Ok(Bound::new(name, method.parameters_in(scenario, &data)?, move |context| method.fit(&data, context)))
@@ -167,9 +167,9 @@ impl<G: Generator> OnFile<G> {
 
 impl<G: Generator> Model for OnFile<G> {
     fn read(&self, table: &Table) -> Result<Reading<'_>> {
-        let methods = self.design.bind(&self.methods, &self.offered, &self.scenario, (self.read)(table)?)?;
+        let methods = self.design.bind(&self.methods, &self.offered, &self.scenario, Rc::new((self.read)(table)?))?;
         let parameters = methods.iter().flat_map(|method| method.parameters.iter().cloned()).unique().collect_vec();
         let figures = vec![Figure::forest("Estimates", &parameters, false)];
-        Ok(Reading { remarks: table.remarks().into(), warning: None, figures, methods })
+        Ok(Reading { remarks: table.remarks().into(), figures, methods, ..Reading::default() })
     }
 }

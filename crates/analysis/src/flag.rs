@@ -7,6 +7,10 @@ pub enum Shape {
     Switch,
     /// One text.
     Text,
+    /// The path of a file, whose contents matter and whose name does not.
+    File,
+    /// One number.
+    Number,
     /// One whole number.
     Count,
     /// A list of names, which is typed with commas.

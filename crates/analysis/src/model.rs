@@ -8,7 +8,7 @@ use serde_json::Value;
 use simnuts_store::{Frame, Source, Table, Values, bad_input, read_json, require};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::{Context, Figure, Fit, Matcher, options::Settings};
+use crate::{Context, Figure, Fit, Matcher, MethodResult, options::Settings};
 
 /// A way to analyse tables, with its options chosen. It serves a user's file, and any generator as a method.
 pub trait Model: Send + Sync + 'static {
@@ -18,7 +18,7 @@ pub trait Model: Send + Sync + 'static {
     }
 
     /// Takes its data from `table`, or refuses them.
-    fn read(&self, table: &Table) -> Result<Reading<'_>>;
+    fn read<'a>(&'a self, table: &'a Table) -> Result<Reading<'a>>;
 
     /// Whether it also takes data that are not a table. It then gets a function's data as they are.
     fn takes_values(&self) -> bool {
@@ -97,7 +97,8 @@ impl Data {
         }
     }
 
-    pub(crate) fn read_by<'a>(&self, model: &'a dyn Model) -> Result<Reading<'a>> {
+    /// What `model` makes of it.
+    pub fn read_by<'a>(&'a self, model: &'a dyn Model) -> Result<Reading<'a>> {
         match self {
             Self::Table(table) => model.read(table),
             Self::Values(name, values) => model.read_values(name, values),
@@ -116,15 +117,23 @@ pub struct Reading<'a> {
     pub figures: Vec<Figure>,
     /// The fits to make. In a study there must be one.
     pub methods: Vec<Bound<'a>>,
+    /// Parameters to show before the others, in order.
+    pub foremost: Vec<String>,
+    /// Writes a config that simulates data like these, given the first method's result.
+    pub pilot: Option<Pilot<'a>>,
 }
+
+type Pilot<'a> = Box<dyn Fn(&MethodResult) -> Result<String> + 'a>;
 
 type Fitter<'a> = Box<dyn Fn(&Context) -> Result<Fit> + 'a>;
 
 /// A method with its data.
 pub struct Bound<'a> {
     pub(crate) name: String,
-    pub(crate) parameters: Vec<String>,
-    pub(crate) fit: Fitter<'a>,
+    /// The names of its estimates.
+    pub parameters: Vec<String>,
+    /// Makes the fit.
+    pub fit: Fitter<'a>,
 }
 
 impl<'a> Bound<'a> {
@@ -143,7 +152,7 @@ pub struct OnTables {
 }
 
 impl OnTables {
-    fn bind(&self, data: Data) -> Result<Bound<'_>> {
+    fn bind<'a>(&'a self, data: &'a Data) -> Result<Bound<'a>> {
         let mut methods = data.read_by(&*self.model)?.methods;
         require!(
             methods.len() == 1,
@@ -154,12 +163,12 @@ impl OnTables {
 
     /// The names that it would give its estimates.
     pub fn names(&self, data: Data) -> Result<Vec<String>> {
-        Ok(self.bind(data)?.parameters)
+        self.bind(&data).map(|own| own.parameters)
     }
 
     /// Analyses a simulated data set.
     pub fn fit(&self, data: Data, context: &Context) -> Result<Fit> {
-        let Bound { parameters, fit, .. } = self.bind(data)?;
+        let Bound { parameters, fit, .. } = self.bind(&data)?;
         self.matcher.arrange(&parameters, fit(context)?)
     }
 }

@@ -106,15 +106,61 @@ impl Resolved {
     }
 }
 
+pub(crate) fn as_settings(value: &impl Serialize) -> Result<Settings> {
+    Ok(serde_json::to_value(value)?.as_object().cloned().unwrap_or_default())
+}
+
+/// The table within `settings` that a path such as `truth.x` leads into, and the rest of the path. A key may hold dots too.
+fn inner<'a>(settings: &Settings, path: &'a str) -> Option<(&'a str, &'a str)> {
+    let mut splits = path.match_indices('.').map(|(place, _)| (&path[..place], &path[place + 1..]));
+    splits.find(|own| !settings.contains_key(path) && settings.get(own.0).is_some_and(Value::is_object))
+}
+
+/// The setting at a path.
+pub fn at_path<'a>(settings: &'a Settings, path: &str) -> Option<&'a Value> {
+    inner(settings, path).map_or(settings.get(path), |(table, rest)| at_path(settings[table].as_object()?, rest))
+}
+
+/// Sets or removes the setting at a path.
+pub fn set_path(settings: &mut Settings, path: &str, value: Option<Value>) {
+    match (inner(settings, path), value) {
+        (Some((table, rest)), value) => {
+            settings[table].as_object_mut().into_iter().for_each(|table| set_path(table, rest, value.clone()))
+        }
+        (None, Some(value)) => drop(settings.insert(path.into(), value)),
+        (None, None) => drop(settings.shift_remove(path)),
+    }
+}
+
+/// With each key that is a path moved into its table.
+fn nested(given: &Settings, defaults: &Settings) -> Settings {
+    let (paths, plain): (Vec<_>, Vec<_>) =
+        given.clone().into_iter().partition(|own| own.0.contains('.') && !defaults.contains_key(&own.0));
+    let mut all: Settings = plain.into_iter().collect();
+    for (path, value) in paths {
+        if let Some((table, _)) = inner(defaults, &path) {
+            all.entry(table).or_insert_with(|| defaults[table].clone());
+        }
+        set_path(&mut all, &path, Some(value));
+    }
+    all
+}
+
 /// Builds a `T` from its defaults and the `given` values.
 pub fn resolve<T: Serialize + DeserializeOwned + Default>(given: &Settings) -> Result<(T, Resolved)> {
-    let as_settings = |value: &T| anyhow::Ok(serde_json::to_value(value)?.as_object().cloned().unwrap_or_default());
     let defaults = as_settings(&T::default())?;
+    let given = &nested(given, &defaults);
     if let Some(unknown) = given.keys().find(|key| !defaults.contains_key(*key)) {
         bad_input!("unknown key `{unknown}`; {}", did_you_mean(unknown, defaults.keys()));
     }
     fn is_finite(value: &Value) -> bool {
-        value.get(INFINITE).is_none() && value.as_array().into_iter().flatten().all(is_finite)
+        value.get(INFINITE).is_none()
+            && value
+                .as_array()
+                .into_iter()
+                .flatten()
+                .chain(value.as_object().into_iter().flat_map(Map::values))
+                .all(is_finite)
     }
     if let Some((key, value)) = given.iter().find(|own| !is_finite(own.1)) {
         bad_input!("`{key}` must be finite, not {}", describe(value));

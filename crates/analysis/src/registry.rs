@@ -9,13 +9,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use simnuts_store::{bad_input, did_you_mean};
 
 use crate::{
-    Design, Generator, Manual, Model, Prepared, Program, Scenario, TableGenerator,
+    Design, Generator, Manual, Model, Prepared, Program, TableGenerator,
     design::OnFile,
-    options::{Resolved, Settings, normalized, resolve},
+    options::{Resolved, Settings, as_settings, normalized, resolve},
 };
 
 type BuildModel = Arc<dyn Fn(&Settings) -> Result<(Box<dyn Model>, Resolved)> + Send + Sync>;
-type BuildScenario = Arc<dyn Fn(&Settings) -> Result<(Arc<dyn Scenario>, Resolved)> + Send + Sync>;
+type BuildScenario = Arc<dyn Fn(&Settings, &Path) -> Result<Prepared> + Send + Sync>;
 type ResolveOptions = Arc<dyn Fn(&str, &Settings) -> Result<Resolved> + Send + Sync>;
 
 /// Makes a program of a file, given its name, the folder that names are relative to, a way to read files by name, and a
@@ -53,10 +53,14 @@ impl Registry {
         }
         let options: ResolveOptions = Arc::new(move |method, given| Ok(for_options.build(method, given)?.1));
         let methods = Some((design.names().map(String::from).collect(), options));
-        let build: BuildScenario = Arc::new(move |given| {
-            let (generator, settings) = resolve::<G>(given)?;
+        let build: BuildScenario = Arc::new(move |given, directory| {
+            let (mut generator, mut settings) = resolve::<G>(given)?;
+            let reads_a_file = generator.load(directory)?;
+            if reads_a_file {
+                settings = resolve::<G>(&as_settings(&generator)?)?.1;
+            }
             generator.check()?;
-            Ok((Arc::new((generator, Arc::clone(&design))), settings))
+            Ok(Prepared { reads_a_file, ..Prepared::new(Arc::new((generator, Arc::clone(&design))), settings) })
         });
         self.generators.insert(name.into(), GeneratorEntry { is_calibration: G::DRAWS_FROM_PRIOR, build, methods });
         self
@@ -68,9 +72,9 @@ impl Registry {
         name: &str,
         build: impl Fn(&Settings) -> Result<G> + Send + Sync + 'static,
     ) -> Self {
-        let build: BuildScenario = Arc::new(move |given| {
+        let build: BuildScenario = Arc::new(move |given, _| {
             let generator: Box<dyn TableGenerator> = Box::new(build(&normalized(given))?);
-            Ok((Arc::new(generator), Resolved::as_given(normalized(given))))
+            Ok(Prepared::new(Arc::new(generator), Resolved::as_given(normalized(given))))
         });
         self.generators.insert(name.into(), GeneratorEntry { is_calibration: false, build, methods: None });
         self
@@ -159,8 +163,8 @@ impl Registry {
         }
     }
 
-    /// One scenario.
-    pub fn prepare(&self, generator: &str, given: &Settings) -> Result<Prepared> {
-        (self.generator(generator)?.build)(given).map(|(scenario, settings)| Prepared::new(scenario, settings))
+    /// One scenario, whose files are named from `directory`.
+    pub fn prepare(&self, generator: &str, given: &Settings, directory: &Path) -> Result<Prepared> {
+        (self.generator(generator)?.build)(given, directory)
     }
 }

@@ -29,6 +29,26 @@ pub trait Scenario: Send + Sync {
     fn method(&self, _name: &str, _options: &Settings) -> Option<Result<(Vec<String>, OwnMethod)>> {
         None
     }
+
+    /// As [`Generator::remarks`].
+    fn remarks(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// As [`Generator::suggest`].
+    fn suggest(&self, _options: &Settings) -> Settings {
+        Settings::new()
+    }
+
+    /// As [`Generator::estimands`].
+    fn estimands(&self, _options: &Settings) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// As [`Generator::true_values`].
+    fn true_values(&self, _data: &dyn Any, _options: &Settings) -> Result<Vec<(String, f64)>> {
+        Ok(Vec::new())
+    }
 }
 
 fn own_data<T: 'static>(data: &dyn Any) -> &T {
@@ -47,6 +67,22 @@ impl<G: Generator> Scenario for (G, Arc<Design<G>>) {
 
     fn table(&self, data: &dyn Any) -> Result<Frame> {
         Ok(self.0.table(own_data(data)))
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        self.0.remarks()
+    }
+
+    fn suggest(&self, options: &Settings) -> Settings {
+        self.0.suggest(options)
+    }
+
+    fn estimands(&self, options: &Settings) -> Result<Vec<String>> {
+        self.0.estimands(options)
+    }
+
+    fn true_values(&self, data: &dyn Any, options: &Settings) -> Result<Vec<(String, f64)>> {
+        self.0.true_values(own_data(data), options)
     }
 
     fn method(&self, name: &str, options: &Settings) -> Option<Result<(Vec<String>, OwnMethod)>> {
@@ -85,13 +121,15 @@ pub struct Prepared {
     pub focus: Vec<String>,
     /// The generator.
     pub scenario: Arc<dyn Scenario>,
+    /// Whether it has read a file from the config's folder.
+    pub reads_a_file: bool,
 }
 
 impl Prepared {
     /// Asks the generator for its parameters.
     pub fn new(scenario: Arc<dyn Scenario>, settings: Resolved) -> Self {
         let [parameters, focus] = scenario.parameters();
-        Self { settings, parameters, focus, scenario }
+        Self { settings, parameters, focus, scenario, reads_a_file: false }
     }
 
     /// Makes a data set, with the true value of each parameter. A panic becomes an error.

@@ -7,7 +7,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 
-use crate::{bench, init, replay, run, simulate, submit, summarize};
+use crate::{bench, compare, init, replay, run, simulate, submit, summarize};
 
 /// Fast Bayesian fits and simulation studies.
 #[derive(Parser)]
@@ -20,7 +20,7 @@ Examples:
   simnuts init study.toml && simnuts run study.toml --out results
   simnuts fit feno data.xlsx --covariates age,sex --out fit
 
-Exit status: 0 done; 2 bad usage or input; 3 a fit was written but did not converge; 1 anything else."
+Exit status: 0 done; 2 bad usage or input; 3 a fit was written but did not converge, or a target is out of reach; 1 anything else."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -64,6 +64,8 @@ pub(crate) enum Command {
     Simulate(simulate::Args),
     /// Fit a model to your own data
     Fit,
+    /// Compare fits by how well they predict rows that are left out
+    Compare(compare::Args),
     /// Compare samplers for speed and accuracy
     Bench(bench::Args),
     /// Write a commented config to start from

@@ -10,6 +10,7 @@ use simnuts_analysis::{
     Analysis, Context, Data, Flag, Registry, Shape,
     options::{Settings, describe},
 };
+use simnuts_methods::Hypothesis;
 use simnuts_store::{Source, spell_options_as_flags};
 
 use crate::{
@@ -31,6 +32,12 @@ struct Shared {
     /// The probability inside each interval
     #[arg(long, default_value_t = 0.95, value_parser = level)]
     level: f64,
+    /// Give the probability of a statement about the parameters, such as "arm[new] > 0.1"
+    #[arg(long, value_name = "STATEMENT", allow_hyphen_values = true)]
+    hypothesis: Vec<String>,
+    /// Also write each table as CSV
+    #[arg(long)]
+    csv: bool,
     /// The seed of the sampler
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
@@ -52,7 +59,8 @@ fn argument(flag: &Flag) -> Arg {
     }
     match flag.shape {
         Shape::Switch => arg.action(ArgAction::SetTrue).value_name(None),
-        Shape::Text => arg,
+        Shape::Text | Shape::File => arg,
+        Shape::Number => arg.value_parser(value_parser!(f64)),
         Shape::Count => arg.value_parser(value_parser!(u32)),
         Shape::Repeated => arg.action(ArgAction::Append),
         Shape::Names => arg.action(ArgAction::Append).value_delimiter(','),
@@ -71,7 +79,8 @@ fn value(flag: &Flag, matches: &ArgMatches) -> Option<Value> {
     };
     match flag.shape {
         Shape::Switch => matches.get_flag(flag.key).then_some(true.into()),
-        Shape::Text => matches.get_one(flag.key).map(spelt),
+        Shape::Number => matches.get_one::<f64>(flag.key).map(|&number| number.into()),
+        Shape::Text | Shape::File => matches.get_one(flag.key).map(spelt),
         Shape::Count => matches.get_one::<u32>(flag.key).map(|&count| count.into()),
         Shape::Numbers => matches.get_many::<f64>(flag.key).map(|numbers| numbers.copied().collect()),
         Shape::Names | Shape::Labels | Shape::Repeated => {
@@ -98,15 +107,19 @@ pub(crate) fn fit(matches: &ArgMatches, registry: &Registry, threads: usize) -> 
     spell_options_as_flags();
     let chosen = registry.manuals().find_map(|(name, manual)| Some((name, manual, matches.subcommand_matches(name)?)));
     let (name, manual, matches) = chosen.expect("clap requires a model");
-    let Shared { data, out, sheet, level, seed } = Shared::from_arg_matches(matches)?;
+    let Shared { data, out, sheet, level, hypothesis, csv, seed } = Shared::from_arg_matches(matches)?;
     let flags = manual.operand.iter().chain(&manual.flags);
     let given: Settings = flags.filter_map(|flag| Some((flag.key.into(), value(flag, matches)?))).collect();
-    let (model, options) = registry.model(name, &given)?;
+    let (model, mut options) = registry.model(name, &given)?;
     let read = match &data {
         Some(path) => Data::read(&Source { path: path.clone(), sheet }, &*model)?,
         None => Data::Values("with no --data".into(), Settings::new()),
     };
 
+    for flag in manual.flags.iter().filter(|flag| flag.shape == Shape::File) {
+        let contents = given.get(flag.key).and_then(|path| std::fs::read(path.as_str()?).ok());
+        options.all.insert(flag.key.into(), contents.map(|own| xxhash_rust::xxh3::xxh3_64(&own)).into());
+    }
     let ((hash, size), options) = (read.fingerprint(), Value::Object(options.all));
     let files: String = model.files().iter().map(|own| format!("\n{}", String::from_utf8_lossy(&own.1))).collect();
     let identity = format!("fit {name} to {hash:016x} with {options}, level {level}, seed {seed}{files}");
@@ -115,12 +128,16 @@ pub(crate) fn fit(matches: &ArgMatches, registry: &Registry, threads: usize) -> 
     let operand = manual.operand.as_ref().and_then(|flag| given.get(flag.key)?.as_str()).map(Path::new);
     let subjects = operand.into_iter().chain(data.as_deref()).map(|own| own.file_name().unwrap_or_default().display());
     let title = format!("{}: {}", manual.title, subjects.format(", "));
-    let analysis = Analysis { title, ..Analysis::of(&*model, &read, &context)? };
+    let reading = read.read_by(&*model)?;
+    let known = reading.methods.iter().flat_map(|own| &own.parameters).unique().collect_vec();
+    let hypotheses: Vec<_> = hypothesis.iter().map(|text| Hypothesis::parse(text, &known)).try_collect()?;
+    let mut analysis = Analysis { title, ..Analysis::of_reading(&*model, &read, reading, &context)? };
+    Hypothesis::test_all(&hypotheses, &mut analysis);
     if data.is_some() {
         claim.add("Data", format_args!("{}, with {size} whose hash is {hash:016x}", read.name()));
     }
     claim.add("Model", format_args!("{name} {}", describe(&Value::Object(given))));
     claim.add("Level and seed", format_args!("{level}, {seed}"));
-    results::deliver(claim, &analysis)?;
+    results::deliver(claim, &mut analysis, csv)?;
     Ok(if analysis.has_unconverged() { Ending::NotConverged } else { Ending::Done })
 }

@@ -5,6 +5,7 @@
 
 mod args;
 mod bench;
+mod compare;
 mod fit;
 mod init;
 mod inspect;
@@ -72,6 +73,7 @@ fn execute(matches: &ArgMatches, registry: &Registry) -> Result<Ending> {
         Command::Fit => {
             return fit::fit(matches.subcommand_matches("fit").expect("it is the command"), registry, threads);
         }
+        Command::Compare(args) => compare::compare(&args),
         Command::Run(args) => run::run(&args, registry, threads),
         Command::Status { dir } => inspect::status(&dir, registry),
         Command::Summarize(args) => summarize::summarize(&args, registry),
@@ -81,7 +83,7 @@ fn execute(matches: &ArgMatches, registry: &Registry) -> Result<Ending> {
         Command::Submit(args) => submit::submit(&args, registry, cli.threads),
         Command::Simulate(args) => simulate::simulate(&args, registry),
         Command::Bench(args) => bench::bench(&args, threads),
-        Command::Init(args) => init::init(&args),
+        Command::Init(args) => init::init(&args, registry),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command(registry), "simnuts", &mut script);

@@ -34,5 +34,5 @@ pub(crate) fn replay(args: &Args, registry: &Registry) -> Result<()> {
     let replay = folder.replay(args.scenario, args.replicate, &args.methods, registry)?;
     let claim = args.out.claim(replay.identity(), None)?;
     inspect::mixture(folder.builds().into_iter().chain([&Build::current()])).into_iter().for_each(terminal::warn);
-    deliver(claim, &replay.run()?)
+    deliver(claim, &mut replay.run()?, false)
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use simnuts_analysis::{Analysis, Claim, Destination, MethodResult, Record, Status};
 use simnuts_report::tables;
+use simnuts_store::Frame;
 
 use crate::terminal;
 
@@ -45,15 +46,23 @@ pub(crate) fn announce_report(folder: &Path) {
 }
 
 /// Writes the files of a fit or a replay, and prints its table and remarks.
-pub(crate) fn deliver(mut claim: Claim, analysis: &Analysis) -> Result<()> {
+pub(crate) fn deliver(mut claim: Claim, analysis: &mut Analysis, wants_csv: bool) -> Result<()> {
     for MethodResult { method, fit, .. } in analysis.results.iter().filter(|own| !own.fit.priors.is_empty()) {
         claim.add(&format!("Priors of {method}"), &fit.priors);
     }
     terminal::note(analysis.all_remarks());
-    let files = analysis.tables()?;
+    let files = analysis.take_tables()?;
     let text = tables::estimates(&files["estimates"])?;
-    announce_report(claim.write(&files, &analysis.files, write_report)?);
+    let as_csv = |(stem, table): (&String, &Frame)| {
+        let mut bytes = Vec::new();
+        table.write_csv_rows(&mut bytes, true).map(|()| (format!("{stem}.csv"), bytes))
+    };
+    let texts: Vec<_> = files.iter().filter(|own| wants_csv && own.0 != "term_draws").map(as_csv).try_collect()?;
+    let (names, texts): (Vec<String>, Vec<_>) = texts.into_iter().unzip();
+    let further = names.iter().map(String::as_str).zip(texts).chain(std::mem::take(&mut analysis.files)).collect_vec();
+    announce_report(claim.write(&files, &further, write_report)?);
     terminal::table(&text)?;
+    files.get("hypotheses").map(|own| terminal::table(&tables::hypotheses(own))).transpose()?;
     analysis.warnings.iter().for_each(terminal::warning);
     for MethodResult { method, outcome, fit, .. } in &analysis.results {
         let Some(problem) = &fit.problem else { continue };

@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::Instant,
@@ -16,13 +16,30 @@ use simnuts_study::{Build, Config, Folder, Job, Monitor, Precision, Ranges, Regi
 
 use crate::{inspect, summarize, terminal};
 
+const MOST_REMARKS: usize = 12;
 const MOST_SCENARIOS_LISTED: usize = 200;
+
+/// The arguments that give a config.
+#[derive(clap::Args)]
+pub(crate) struct ConfigArgs {
+    /// The study's TOML file
+    pub config: PathBuf,
+    /// Change the config: participants=200, seed=7, u-hb.prior=default or 'grid.effect=[0,0.1]'
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// The folder that the config's files are named from, and that its functions run in [default: the config's]
+    #[arg(long, value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    /// Read a file that the config names from another path
+    #[arg(long, num_args = 2, value_names = ["NAME", "PATH"])]
+    pub source: Vec<String>,
+}
 
 /// The arguments that say what to compute, which `submit` shares.
 #[derive(clap::Args)]
 pub(crate) struct JobArgs {
-    /// The study's TOML file
-    pub config: PathBuf,
+    #[command(flatten)]
+    pub source: ConfigArgs,
     /// The folder for the results
     #[arg(long, value_name = "DIR")]
     pub out: PathBuf,
@@ -38,18 +55,9 @@ pub(crate) struct JobArgs {
     /// Discard these methods' fits, and compute them again
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub redo: Vec<String>,
-    /// Change the config: participants=200, seed=7, u-hb.prior=default or 'grid.effect=[0,0.1]'
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub set: Vec<String>,
     /// Run each scenario until a measure has this Monte Carlo error, such as coverage=0.005
     #[arg(long, value_name = "MEASURE=VALUE")]
     pub until_mcse: Option<Precision>,
-    /// The folder that the config's R and Python files are named from, and run in [default: the config's]
-    #[arg(long, value_name = "DIR")]
-    pub directory: Option<PathBuf>,
-    /// Read a file that the config names from another path
-    #[arg(long, num_args = 2, value_names = ["NAME", "PATH"])]
-    pub source: Vec<String>,
 }
 
 #[derive(clap::Args)]
@@ -69,25 +77,44 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn load(config: &Path, overrides: &[String], registry: &Registry) -> Result<Study> {
-    Study::new(Config::read(config, overrides)?, registry).with_context(|| config.display().to_string())
+    Study::new(Config::read(config, overrides)?, registry)
+        .with_context(|| config.display().to_string())
+        .inspect(note_remarks)
 }
 
-impl JobArgs {
-    pub fn open(&self, registry: &Registry) -> Result<(Study, Folder, Job)> {
+impl ConfigArgs {
+    pub fn read(&self) -> Result<Config> {
         let mut config = Config::read(&self.config, &self.set)?;
         self.directory.iter().for_each(|directory| config.sources.directory.clone_from(directory));
         for [name, path] in self.source.as_chunks().0 {
             config.sources.read(name, path.as_ref())?;
         }
-        let study = Study::new(config, registry).with_context(|| self.config.display().to_string())?;
+        Ok(config)
+    }
+}
+
+/// What the generator says of the scenarios.
+pub(crate) fn note_remarks(study: &Study) {
+    let remarks = study.remarks();
+    remarks.iter().take(MOST_REMARKS).for_each(terminal::note);
+    if remarks.len() > MOST_REMARKS {
+        terminal::note("The report has the same for the other scenarios.");
+    }
+}
+
+impl JobArgs {
+    pub fn open(&self, registry: &Registry) -> Result<(Study, Folder, Job)> {
+        let study =
+            Study::new(self.source.read()?, registry).with_context(|| self.source.config.display().to_string())?;
+        note_remarks(&study);
         let methods = self.methods.iter().map(|name| name.trim().into()).collect();
         let job = Job {
             replicates: self.replicates,
             scenarios: self.scenarios.clone(),
             methods,
             redo: self.redo.iter().map(|name| name.trim().into()).collect(),
-            shard: None,
             until: self.until_mcse,
+            ..Job::default()
         };
         let folder = Folder::for_study(&self.out, &study)?;
         Ok((study, folder, job))
@@ -95,13 +122,34 @@ impl JobArgs {
 
     /// For complaints about the job as a whole.
     pub fn describe(&self) -> String {
-        format!("{} in {}", self.config.display(), self.out.display())
+        format!("{} in {}", self.source.config.display(), self.out.display())
     }
 }
 
-struct Watcher {
+pub(crate) struct Watcher {
     bar: ProgressBar,
     stop: Arc<AtomicBool>,
+    has_begun: Once,
+    began: Instant,
+}
+
+impl Watcher {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            bar: terminal::progress_bar("fits"),
+            stop: terminal::stop_on_signal()?,
+            has_begun: Once::new(),
+            began: Instant::now(),
+        })
+    }
+
+    /// Everything is saved, so from here on a signal need not wait.
+    pub fn finish(self) {
+        self.stop.store(true, SeqCst);
+        self.bar.finish_and_clear();
+        let time = duration(self.began.elapsed().as_secs_f64());
+        terminal::note(format_args!("Computed {} fits in {time}.", HumanCount(self.bar.position())));
+    }
 }
 
 impl Monitor for Watcher {
@@ -114,7 +162,8 @@ impl Monitor for Watcher {
     }
 
     fn begin(&self) {
-        self.stop.store(false, SeqCst);
+        // A later round of `solve` must not forget a signal.
+        self.has_begun.call_once(|| self.stop.store(false, SeqCst));
     }
 
     fn add_work(&self, fits: u64) {
@@ -131,24 +180,16 @@ impl Monitor for Watcher {
 }
 
 pub(crate) fn run(args: &Args, registry: &Registry, threads: usize) -> Result<()> {
-    let began = Instant::now();
     let (study, mut folder, job) = args.job.open(registry)?;
     let job = Job { shard: args.shard, ..job };
     if args.dry_run {
         return dry_run(&study, &folder, &job, threads).with_context(|| args.job.describe());
     }
     inspect::warn_of_damage(&folder, "its fits will be recovered or computed again");
-    let watcher = Watcher { bar: terminal::progress_bar("fits"), stop: terminal::stop_on_signal()? };
+    let watcher = Watcher::new()?;
     let imprecise =
         folder.run(&Arc::new(study), &job, threads, Build::current(), &watcher).with_context(|| args.job.describe())?;
-    // Everything is saved, so from here on a signal need not wait.
-    watcher.stop.store(true, SeqCst);
-    watcher.bar.finish_and_clear();
-    terminal::note(format_args!(
-        "Computed {} fits in {}.",
-        HumanCount(watcher.bar.position()),
-        duration(began.elapsed().as_secs_f64())
-    ));
+    watcher.finish();
     if imprecise.count() > 0 {
         terminal::warning(format_args!(
             "scenarios {imprecise} reached the cap on replicates before the precision; raise --replicates"

@@ -109,7 +109,7 @@ fn script(args: &Args, options: &Options, inputs: &Inputs, threads: Option<u16>)
     run.extend(job.replicates.map(|count| format!("--replicates={count}")));
     run.extend(job.scenarios.iter().map(|scenarios| format!("--scenarios={scenarios}")));
     run.extend(job.methods.iter().map(|method| format!("--methods={method}")));
-    run.extend(job.set.iter().map(|assignment| format!("--set={assignment}")));
+    run.extend(job.source.set.iter().map(|assignment| format!("--set={assignment}")));
     run.extend(job.until_mcse.map(|precision| format!("--until-mcse={precision}")));
     // Later options win, so the user's come after our defaults.
     let sbatch = |name: &str, log: &str, command: String| {
@@ -164,10 +164,11 @@ pub(crate) fn submit(args: &Args, registry: &Registry, threads: Option<u16>) -> 
     let options = Options::new(&args.sbatch)?;
     let (study, mut folder, job) = args.job.open(registry)?;
     let Sources { directory, files, .. } = &study.config.sources;
-    let given =
-        |name: &str| args.job.source.as_chunks().0.iter().find_map(|[own, path]| (own == name).then(|| path.into()));
+    let given = |name: &str| {
+        args.job.source.source.as_chunks().0.iter().find_map(|[own, path]| (own == name).then(|| path.into()))
+    };
     let files = files.keys().map(|name| (&**name, given(name).unwrap_or_else(|| directory.join(name)))).collect();
-    let mut inputs = Inputs { config: args.job.config.clone(), directory, files };
+    let mut inputs = Inputs { config: args.job.source.config.clone(), directory, files };
     let mut text = script(args, &options, &inputs, threads)?;
     // One thread, since this runs on a login node.
     if args.print || options.only_tests {
@@ -181,7 +182,7 @@ pub(crate) fn submit(args: &Args, registry: &Registry, threads: Option<u16>) -> 
     if !options.only_tests {
         folder.register(&study, &job, 1).with_context(|| args.job.describe())?.iter().for_each(terminal::warning);
         // Tasks may wait for days, so they read copies that later edits cannot change.
-        let (config, logs) = (read_text(&args.job.config)?, args.job.out.join("slurm"));
+        let (config, logs) = (read_text(&args.job.source.config)?, args.job.out.join("slurm"));
         let (copy, _lock) =
             (logs.join(format!("config-{:016x}.toml", xxh3_64(config.as_bytes()))), lock_folder(&logs)?);
         write_atomically(&copy, |file| Ok(file.write_all(config.as_bytes())?))?;

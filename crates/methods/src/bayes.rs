@@ -128,13 +128,17 @@ pub(crate) fn fit_from(run: &Run, history: &History, context: &Context) -> Fit {
     fit
 }
 
-/// The layout that R's `posterior::as_draws_df` takes.
-fn draws_table(run: &Run) -> Frame {
+/// The columns that number the draws, as R's `posterior::as_draws_df` takes them.
+pub(crate) fn draw_numbers(run: &Run) -> Frame {
     let (count, length) = (run.draw_count(), run.draw_count() / CHAINS);
-    let mut frame = Frame::default()
+    Frame::default()
         .with(".chain", Column::counts((0..count).map(|draw| draw / length + 1)))
         .with(".iteration", Column::counts((0..count).map(|draw| draw % length + 1)))
-        .with(".draw", Column::counts(1..=count));
+        .with(".draw", Column::counts(1..=count))
+}
+
+fn draws_table(run: &Run) -> Frame {
+    let mut frame = draw_numbers(run);
     frame.columns.extend(
         draws::column_names(&run.names).into_iter().enumerate().map(|(k, name)| (name, Column::Float(run.column(k)))),
     );

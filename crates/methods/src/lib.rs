@@ -7,10 +7,12 @@ pub mod fanova;
 pub mod feno;
 mod flags;
 pub mod format1;
+mod hypothesis;
 pub mod regression;
 mod stan;
 
 pub use bayes::{Sampling, fit_density, problem_from};
+pub use hypothesis::Hypothesis;
 use simnuts_analysis::Registry;
 
 /// The built-in generators, methods and models.

@@ -39,7 +39,7 @@ pub struct DesignMatrix {
     pub widenings: Vec<f64>,
     /// The inputs, by name.
     pub variables: Vec<(String, Variable)>,
-    products: Vec<Product>,
+    pub(crate) products: Vec<Product>,
     centres: Vec<Vec<f64>>,
     /// For each plain column, its weight in the later columns that were centred.
     shares: Vec<Combination>,

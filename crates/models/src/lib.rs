@@ -4,6 +4,7 @@
 //! derivatives and simulation. The duals sit on the few inputs of one term, and the linear part of
 //! a gradient is assembled around them.
 
+pub mod covariates;
 pub mod design;
 pub mod draw;
 pub mod fanova;
@@ -18,6 +19,7 @@ pub mod trial;
 mod units;
 pub mod variable;
 
+pub use labels::Category;
 use num_dual::DualNum;
 pub use reader::Coding;
 
@@ -30,4 +32,12 @@ impl<D: DualNum<Primitive = f64> + Copy> Number for D {}
 pub fn softplus<D: Number>(x: D) -> D {
     if x.re() > 0.0 { x + (-x).exp().ln_1p() } else { x.exp().ln_1p() }
 }
-pub use labels::Category;
+
+/// Where a function that rises from `low` to `high` crosses zero, to a billionth of that span.
+pub(crate) fn bisect(mut low: f64, mut high: f64, mut rising: impl FnMut(f64) -> f64) -> f64 {
+    for _ in 0..30 {
+        let middle = (low + high) / 2.0;
+        *(if rising(middle) < 0.0 { &mut low } else { &mut high }) = middle;
+    }
+    (low + high) / 2.0
+}

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{Column, bad_input, did_you_mean};
+use simnuts_store::{Column, Labels, Order, bad_input, did_you_mean};
 
 use crate::labels::{find_level, listed};
 
@@ -51,6 +51,16 @@ impl Variable {
             Self::Number(values) => Column::floats(rows.map(|row| values[row])),
             Self::Category { levels, codes } => {
                 Column::texts(rows.map(|row| codes[row].map_or("", |code| &levels[code])))
+            }
+        }
+    }
+
+    /// All rows as a column, in which levels keep their order.
+    pub fn factor(&self) -> Column {
+        match self {
+            Self::Number(values) => Column::Float(values.clone()),
+            Self::Category { levels, codes } => {
+                Column::Text(Labels::factor(levels.iter().map(String::as_str), codes.iter().copied(), Order::Listed))
             }
         }
     }

@@ -131,6 +131,7 @@ pub(crate) fn page(folder: &Path, unlisted: Unlisted) -> Result<Markup> {
         h2 { "Results" }
         @for figure in results { (figure) }
         (page::table(&tables::estimates(estimates)?))
+        @if let Some(table) = own("hypotheses")? { (page::table(&tables::hypotheses(&table))) }
         h2 { "Checks" }
         @for figure in checks { (figure) }
         @if let Some(table) = own("predictive")? { (posterior::predictive(&table)?) }

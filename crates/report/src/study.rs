@@ -18,6 +18,7 @@ use crate::{
 
 /// Views stop being added once the page has this many bytes.
 const SIZE_LIMIT: usize = 4_200_000;
+const MOST_REMARKS: usize = 1000;
 const MOST_VIEWS: usize = 60;
 const MOST_POINTS: usize = 200;
 
@@ -224,6 +225,7 @@ pub(crate) fn page(folder: &Path) -> Result<Markup> {
     let subsets = ["each method's converged fits (own)", "data sets where all converged (common)"].map(String::from);
     let body = html! {
         p { "Scenarios: " (scenarios.len()) ". Methods: " (layout.methods.join(", ")) ". Intervals: " (short(100.0 * layout.level, 4)) "%. Test: " (summary.note("test")) (margin) "." }
+        @if !summary.note("remarks").is_empty() { ul { @for remark in summary.note("remarks").lines().take(MOST_REMARKS) { li { (remark) } } } }
         @if is_calibration {
             @let (table, passes) = tables::calibration_verdict(summary)?;
             @match passes {

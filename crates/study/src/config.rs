@@ -33,6 +33,9 @@ pub struct Config {
     /// The cap for `--until-mcse`.
     #[serde(default = "whole::<10_000>")]
     pub max_replicates: u64,
+    /// `solve` stops when its interval is within this share of the answer.
+    #[serde(default = "usual_precision")]
+    pub solve_precision: f64,
     /// The probability inside each interval.
     #[serde(default = "usual_level")]
     pub level: f64,
@@ -60,6 +63,10 @@ pub struct Config {
 
 fn whole<const N: u64>() -> u64 {
     N
+}
+
+fn usual_precision() -> f64 {
+    0.02
 }
 
 fn usual_level() -> f64 {
@@ -111,6 +118,11 @@ impl Config {
         if let Some(grid @ Value::Object(_)) = values.get_mut("grid") {
             *grid = Value::Array(vec![grid.take()]);
         }
+        // TOML reads `truth.x = [0, 1]` as a table. A function takes a table as it is.
+        if values.get("generator").and_then(Value::as_str).is_some_and(|name| !name.contains(':')) {
+            let blocks = values.get_mut("grid").and_then(Value::as_array_mut).into_iter().flatten();
+            blocks.filter_map(Value::as_object_mut).for_each(|block| *block = with_paths(std::mem::take(block)));
+        }
         for method in values.get_mut("methods").and_then(Value::as_array_mut).into_iter().flatten() {
             if method.is_string() {
                 *method = serde_json::json!({ "name": method });
@@ -139,6 +151,8 @@ impl Config {
         } else if let Some(axis) = key.strip_prefix("grid.") {
             self.grid.resize_with(self.grid.len().max(1), Settings::new);
             self.grid.iter_mut().for_each(|block| drop(block.insert(axis.into(), value.clone())));
+        } else if key.split_once('.').is_some_and(|own| self.settings.get(own.0).is_some_and(Value::is_object)) {
+            self.fix_setting(key, value);
         } else if let Some((name, option)) = key.trim_start_matches("methods.").rsplit_once('.') {
             let hint = did_you_mean(name, self.methods.iter().filter_map(|method| Some(names(method)?.0)));
             match self.methods.iter_mut().find(|method| names(method).is_some_and(|own| own.0 == name)) {
@@ -167,6 +181,10 @@ impl Config {
             );
         }
         require!(self.level > 0.0 && self.level < 1.0, "`level` must be between 0 and 1, such as 0.95");
+        require!(
+            self.solve_precision > 0.0 && self.solve_precision <= 0.5,
+            "`solve_precision` must be above 0 and at most 0.5"
+        );
         require!(self.test != Test::Equivalence || self.margin > 0.0, "an equivalence test needs a `margin` above 0");
         require!(self.test != Test::TwoSided || self.margin >= 0.0, "a two-sided test's `margin` cannot be negative");
         require!(
@@ -218,6 +236,17 @@ impl Config {
         };
         self.grid.iter().flat_map(expand).collect()
     }
+}
+
+/// With an axis for each list within a table, named by its path.
+fn with_paths(block: Settings) -> Settings {
+    let axes = |(name, value): (String, Value)| match value {
+        Value::Object(table) if !table.is_empty() && table.values().all(|own| own.is_array() || own.is_object()) => {
+            with_paths(table).into_iter().map(|(rest, values)| (format!("{name}.{rest}"), values)).collect()
+        }
+        other => vec![(name, other)],
+    };
+    block.into_iter().flat_map(axes).collect()
 }
 
 fn axis_values(values: &Value) -> &[Value] {

@@ -105,6 +105,7 @@ impl Imported {
         let mut manifest = Manifest::new(&config, sheet.has_ranks);
         manifest.axes = axes.iter().map(|axis| axis.cells.name().into()).collect();
         let empty = |place: usize| StoredScenario {
+            remarks: Vec::new(),
             key: place.to_string(),
             settings: Settings::new(),
             plans: BTreeMap::new(),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use simnuts_analysis::{
     FORMAT,
-    options::{describe, normalized},
+    options::{describe, normalized, set_path},
 };
 use simnuts_scripts::Code;
 use simnuts_store::{Frame, bad_input, require};
@@ -85,6 +85,9 @@ pub(crate) struct StoredScenario {
     pub settings: Settings,
     /// By the name of the method.
     pub plans: BTreeMap<String, Plan>,
+    /// What its generator says of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remarks: Vec<String>,
     /// A hash of the first data set, in a few scenarios, so that a changed generator shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub data: Option<u64>,
@@ -174,6 +177,7 @@ impl Manifest {
                     key,
                     settings: scenario.prepared.settings.all.clone(),
                     plans: BTreeMap::new(),
+                    remarks: Vec::new(),
                     data: None,
                 });
                 self.scenarios.len() - 1
@@ -181,6 +185,10 @@ impl Manifest {
         };
         let places: Vec<usize> = keys.into_iter().zip(&study.scenarios).map(place).collect();
         for (&place, scenario) in places.iter().zip(&study.scenarios) {
+            self.scenarios[place].remarks = scenario.prepared.scenario.remarks();
+            if scenario.prepared.reads_a_file {
+                self.directory = study.config.sources.directory.display().to_string();
+            }
             let (old, new) = (&self.scenarios[place].settings, &scenario.prepared.settings.all);
             if let Some(key) = differing_in_both(old, new) {
                 refuse(&format!("the default of `{key}`"), &old[key], &new[key])?;
@@ -245,8 +253,11 @@ impl Manifest {
     /// A config may leave out an axis, or some of its values: those scenarios stay in the folder. Any other
     /// scenario that it lacks has had a setting changed.
     fn check_dropped_scenarios(&self, study: &Study, keys: &HashSet<&String>) -> Result<()> {
-        let is_axis = |key: &String| self.axes.contains(key);
-        let fixed = |all: &Settings| all.clone().into_iter().filter(|(key, _)| !is_axis(key)).collect::<Settings>();
+        let fixed = |all: &Settings| {
+            let mut fixed = all.clone();
+            self.axes.iter().for_each(|axis| set_path(&mut fixed, axis, None));
+            fixed
+        };
         let mut dropped = self.scenarios.iter().filter(|stored| !keys.contains(&stored.key)).peekable();
         if dropped.peek().is_none() {
             return Ok(());

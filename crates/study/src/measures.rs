@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
 use simnuts_analysis::{Estimate, RANK_DRAWS, Row};
+use simnuts_store::did_you_mean;
 
 use crate::Config;
 
@@ -59,6 +60,13 @@ impl Criterion {
         Self { test: config.test, margin: config.margin, level: config.level }
     }
 
+    /// Whether the null hypothesis is false. A truth that is meant to lie on the margin may miss it by rounding.
+    fn is_false_at(self, truth: f64) -> bool {
+        let is_near = |edge: &f64| (truth - edge).abs() <= 1e-12 * self.margin.abs();
+        let snapped = [self.margin, -self.margin].into_iter().find(is_near).unwrap_or(truth);
+        self.test.rejects(self.margin, snapped, snapped)
+    }
+
     /// Whether a result is significant, if that can be said. A p-value answers only the usual two-sided question.
     fn is_met(self, estimate: &Estimate) -> Option<bool> {
         let Estimate { conf_low, conf_high, p_value, .. } = *estimate;
@@ -101,6 +109,23 @@ measures! {
     Warnings "warnings" "The share of fits at which a function warned."
     Lost "lost" "The mean number of units that a fit could not use."
     RankUniformity "rank_uniformity" "In a calibration, the p-value for uniform ranks."
+}
+
+impl Measure {
+    /// Its name in `summary.parquet`.
+    pub fn name(self) -> &'static str {
+        Self::ALL.iter().find(|own| own.0 == self).map_or("", |own| own.1)
+    }
+
+    /// Reads `MEASURE=VALUE`.
+    pub(crate) fn with_value(text: &str, example: &str) -> Result<(Self, f64), String> {
+        let (name, value) = text.split_once('=').ok_or(format!("write it as MEASURE=VALUE, such as {example}"))?;
+        let choices = || Self::ALL.iter().filter(|(measure, _)| *measure != Self::RankUniformity);
+        let unknown = || format!("unknown measure `{name}`; {}", did_you_mean(name, choices().map(|choice| choice.1)));
+        let measure = choices().find(|choice| choice.1 == name.trim()).ok_or_else(unknown)?.0;
+        let number = value.trim().parse().ok().filter(|own: &f64| own.is_finite());
+        Ok((measure, number.ok_or(format!("`{value}` is not a number"))?))
+    }
 }
 
 /// A measure's value, its Monte Carlo standard error and the replicates counted.
@@ -166,6 +191,8 @@ pub(crate) struct Tally {
     has_estimates: bool,
     warned: u32,
     truth: Moments,
+    /// The true values that lie beyond the null hypothesis, below zero and above it.
+    alternatives: [u32; 2],
     error: Moments,
     squared_error: Moments,
     variance: Moments,
@@ -190,6 +217,8 @@ impl Tally {
         self.sound += u32::from(converged);
         self.has_estimates |= !estimate.estimate.is_nan();
         self.truth.add(row.truth);
+        self.alternatives[usize::from(row.truth > 0.0)] +=
+            u32::from(row.rank.is_none() && criterion.is_false_at(row.truth));
         if !converged || estimate.estimate.is_nan() {
             return;
         }
@@ -257,12 +286,11 @@ impl Tally {
     }
 
     /// A measure, if it exists for this parameter.
-    pub fn measure(&self, measure: Measure, Criterion { test, margin, .. }: Criterion) -> Option<Value> {
+    pub fn measure(&self, measure: Measure, criterion: Criterion) -> Option<Value> {
         let (truth, bias, intervals) = (self.truth(), self.error.mean(), self.intervals);
-        // A truth that is meant to lie on the margin may miss it by rounding.
-        let snapped =
-            [margin, -margin].into_iter().find(|edge| (truth - edge).abs() <= 1e-12 * margin.abs()).unwrap_or(truth);
-        let null_is_false = test.rejects(margin, snapped, snapped);
+        // A marginal effect varies a little with each data set's covariates.
+        let null_is_false =
+            criterion.is_false_at(truth) || self.truth.n > 0 && self.alternatives.contains(&self.truth.n);
         Some(match measure {
             Measure::Bias => bias,
             Measure::RelativeBias if truth.abs() > 0.0 => {
@@ -293,6 +321,16 @@ impl Tally {
             Measure::RankUniformity => return self.rank_uniformity(),
             _ => return None,
         })
+    }
+
+    /// The same, but power and type I error are one share, under the name that suits the truth.
+    pub fn measure_or_twin(&self, measure: Measure, criterion: Criterion) -> Option<Value> {
+        let twin = match measure {
+            Measure::Power | Measure::PowerWithFailures => Measure::Type1Error,
+            Measure::Type1Error => Measure::Power,
+            other => other,
+        };
+        self.measure(measure, criterion).or_else(|| self.measure(twin, criterion))
     }
 
     /// Pearson's test on the ranks in ten bins.

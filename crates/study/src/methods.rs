@@ -41,6 +41,21 @@ pub(crate) enum Runner {
     Function(simnuts_scripts::Method),
 }
 
+/// Where a method's true values are.
+pub(crate) struct Truths {
+    /// For each of its parameters, the place among the generator's and then the `estimands`.
+    pub places: Vec<Option<usize>>,
+    /// The further ones that its `options` ask for.
+    pub estimands: Vec<String>,
+    pub options: Settings,
+}
+
+pub(crate) struct Joined {
+    pub estimated: Vec<String>,
+    pub runner: Runner,
+    pub truths: Truths,
+}
+
 /// One of a config's methods.
 pub(crate) struct Listed {
     /// With only the options that differ from the defaults.
@@ -120,31 +135,45 @@ impl Listed {
         self.function.iter().any(|own| own.takes(setting)) || self.program.iter().any(|own| own.takes(setting))
     }
 
-    pub fn matcher(&self, prepared: &Prepared) -> Matcher {
-        Matcher::new(&prepared.parameters, &self.renamed)
+    pub fn matcher(&self, parameters: &[String]) -> Matcher {
+        Matcher::new(parameters, &self.renamed)
     }
 
-    /// The parameters that it may estimate in a scenario, and how to run it there.
-    pub fn join(&self, prepared: &Prepared, registry: &Registry, level: f64) -> Result<(Vec<String>, Runner)> {
-        let (method, mut options) = (self.entry.method.as_deref().unwrap_or_default(), self.entry.options.clone());
-        if let Some(own) = prepared.scenario.method(method, &options) {
-            return own.map(|(parameters, method)| (parameters, Runner::Own(method)));
+    /// What it may estimate in a scenario, and how to run it there.
+    pub fn join(&self, prepared: &Prepared, registry: &Registry, level: f64) -> Result<Joined> {
+        let (method, mut changed) = (self.entry.method.as_deref().unwrap_or_default(), self.entry.options.clone());
+        let (own, mut options) = (prepared.scenario.method(method, &changed).transpose()?, self.options.clone());
+        changed.shift_remove(RENAME);
+        if own.is_none() && self.code().is_none() {
+            let is_open = |value: &Value| value.is_null() || value == "" || value.as_array().is_some_and(Vec::is_empty);
+            let suggested = prepared
+                .scenario
+                .suggest(&options)
+                .into_iter()
+                .filter(|own| self.options.get(&own.0).is_some_and(is_open));
+            changed.extend(suggested);
+            options.extend(changed.clone());
         }
-        options.shift_remove(RENAME);
-        let (matcher, settings) = (self.matcher(prepared), &prepared.settings.all);
-        let runner = match (&self.function, &self.program) {
-            (Some(function), _) => {
+        let estimands = prepared.scenario.estimands(&options)?;
+        let known = [&prepared.parameters[..], &estimands].concat();
+        let (matcher, settings) = (self.matcher(&known), &prepared.settings.all);
+        let (estimated, runner) = match (own, &self.function, &self.program) {
+            (Some((estimated, method)), ..) => (estimated, Runner::Own(method)),
+            (_, Some(function), _) => {
                 require!(
                     !settings.contains_key("level") || function.arguments().all(|name| name != "level"),
                     "its `level` could be the setting or the level of its intervals; rename the setting"
                 );
                 let written = self.options.clone().into_iter().filter(|own| own.0 != RENAME);
                 let offered = settings.clone().into_iter().chain(written).collect();
-                Runner::Function(simnuts_scripts::Method::new(function, &offered, level, matcher)?)
+                (known.clone(), Runner::Function(simnuts_scripts::Method::new(function, &offered, level, matcher)?))
             }
-            (None, Some(program)) => Runner::Model(OnTables { model: program.model(settings, &matcher), matcher }),
-            (None, None) => Runner::Model(OnTables { model: registry.model(method, &options)?.0, matcher }),
+            (_, _, Some(program)) => {
+                (known.clone(), Runner::Model(OnTables { model: program.model(settings, &matcher), matcher }))
+            }
+            _ => (known.clone(), Runner::Model(OnTables { model: registry.model(method, &changed)?.0, matcher })),
         };
-        Ok((prepared.parameters.clone(), runner))
+        let places = estimated.iter().map(|name| known.iter().position(|own| own == name)).collect();
+        Ok(Joined { estimated, runner, truths: Truths { places, estimands, options } })
     }
 }

@@ -3,7 +3,6 @@
 use std::{fmt, str::FromStr};
 
 use anyhow::Result;
-use simnuts_store::did_you_mean;
 
 use crate::{
     Folder, Measure,
@@ -25,26 +24,14 @@ impl FromStr for Precision {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, value) = text.split_once('=').ok_or("write it as MEASURE=VALUE, such as coverage=0.005")?;
-        let choices = || Measure::ALL.iter().filter(|(measure, _)| *measure != Measure::RankUniformity);
-        let unknown = || format!("unknown measure `{name}`; {}", did_you_mean(name, choices().map(|choice| choice.1)));
-        let measure = choices().find(|choice| choice.1 == name.trim()).ok_or_else(unknown)?.0;
-        let mcse = value
-            .trim()
-            .parse()
-            .ok()
-            .filter(|&mcse: &f64| mcse > 0.0)
-            .ok_or(format!("`{value}` is not a positive number"))?;
-        Ok(Self { measure, mcse })
+        let (measure, mcse) = Measure::with_value(text, "coverage=0.005")?;
+        if mcse > 0.0 { Ok(Self { measure, mcse }) } else { Err(format!("`{mcse}` is not a positive number")) }
     }
 }
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        Measure::ALL
-            .iter()
-            .filter(|known| known.0 == self.measure)
-            .try_for_each(|(_, name)| write!(f, "{name}={}", self.mcse))
+        write!(f, "{}={}", self.measure.name(), self.mcse)
     }
 }
 
@@ -74,13 +61,7 @@ impl Watch {
                 Ok(())
             })?;
         }
-        // Power and type I error are one share, under the name that suits the truth.
-        let stand_in = match goal.measure {
-            Measure::Power | Measure::PowerWithFailures => Measure::Type1Error,
-            Measure::Type1Error => Measure::Power,
-            other => other,
-        };
-        let is_precise = |tally: &Tally| match tally.measure(goal.measure, test).or(tally.measure(stand_in, test)) {
+        let is_precise = |tally: &Tally| match tally.measure_or_twin(goal.measure, test) {
             None => true,
             // The method converges but gives nothing to measure, such as an interval.
             Some(found) if found.n == 0 => tally.has_converged_fits(),

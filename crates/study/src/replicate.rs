@@ -1,16 +1,20 @@
 //! One simulated data set, its random streams, and its fits.
 
-use std::{any::Any, ops::Range, sync::atomic::AtomicBool};
+use std::{any::Any, collections::HashMap, ops::Range, sync::atomic::AtomicBool};
 
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use rand::SeedableRng;
-use simnuts_analysis::{Data, OnTables};
+use simnuts_analysis::{Data, OnTables, contained};
 use simnuts_scripts::{Held, Input};
 use simnuts_store::Frame;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::{Context, Fit, Outcome, Random, Status, Study, methods::Runner, study::Scenario};
+use crate::{
+    Context, Fit, Outcome, Random, Status, Study,
+    methods::{Runner, Truths},
+    study::Scenario,
+};
 
 /// The seed for a method's name, or for the data if `purpose` is empty.
 fn stream_seed(key: u128, replicate: u32, purpose: &str) -> u64 {
@@ -126,8 +130,17 @@ impl Replicate<'_> {
 
     /// The true values of a method's parameters, or NaNs.
     pub(crate) fn truth_for(&self, method: usize) -> impl ExactSizeIterator<Item = f64> {
-        let truth = |index: &Option<usize>| Some(self.generated.as_ref().ok()?.1[(*index)?]);
-        self.scenario.truth_indices[method].iter().map(move |index| truth(index).unwrap_or(f64::NAN))
+        let Truths { places, estimands, options } = &self.scenario.truths[method];
+        let mut known = Vec::new();
+        if let Ok((data, truth)) = &self.generated {
+            known.extend(truth);
+            // A data set may lack a level, and then has no such effect.
+            let found = (!estimands.is_empty())
+                .then(|| contained(|| self.scenario.prepared.scenario.true_values(&**data, options)));
+            let found: HashMap<String, f64> = found.into_iter().flatten().flatten().collect();
+            known.extend(estimands.iter().map(|name| found.get(name).unwrap_or(&f64::NAN)));
+        }
+        places.iter().map(move |place| place.and_then(|place| known.get(place).copied()).unwrap_or(f64::NAN))
     }
 
     /// Has `work` done with the data as a function takes them.
@@ -152,16 +165,16 @@ impl Replicate<'_> {
         stop: Option<&'static AtomicBool>,
     ) -> (Outcome, Fit) {
         let context = Context { wants_tables, stop, ..self.context(method) };
-        let (data, truth) = match &self.generated {
-            Ok(generated) => generated,
+        let data = match &self.generated {
+            Ok(generated) => &generated.0,
             Err(failure) => return without_data(self.parameters(method).len(), failure),
         };
         let (outcome, fit) = match &self.scenario.runners[method] {
             Runner::Own(own) => return Outcome::of(self.truth_for(method), || own(&**data, &context)),
             Runner::Model(model) => Outcome::of(self.truth_for(method), || model.fit(self.data_for(model)?, &context)),
-            Runner::Function(function) => {
-                self.as_input(|input| function.fit(input, truth, &context, self.study.methods[method].timeout))
-            }
+            Runner::Function(function) => self.as_input(|input| {
+                function.fit(input, &self.truth_for(method).collect_vec(), &context, self.study.methods[method].timeout)
+            }),
         };
         (outcome.after(self.held().map_or(&[], |held| &held.warnings)), fit)
     }

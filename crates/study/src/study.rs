@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::{
     Config, Registry,
     config::Settings,
-    methods::{Listed, Runner, names},
+    methods::{Listed, Runner, Truths, names},
 };
 
 /// Stands for any function in a scenario's identity, so that the data do not depend on what its file is called.
@@ -32,8 +32,7 @@ pub(crate) struct Scenario {
     pub key: u128,
     /// The parameters of each method.
     pub estimated: Vec<Vec<String>>,
-    /// For each of those, its place among the generator's.
-    pub truth_indices: Vec<Vec<Option<usize>>>,
+    pub truths: Vec<Truths>,
     pub runners: Vec<Runner>,
 }
 
@@ -42,9 +41,9 @@ pub struct Study {
     /// What the study was made from, with the contents of its functions' files.
     pub config: Config,
     registry: Registry,
-    pub(crate) scripts: Scripts,
+    pub(crate) scripts: Arc<Scripts>,
     pub(crate) is_calibration: bool,
-    pub(crate) methods: Vec<Listed>,
+    pub(crate) methods: Arc<[Listed]>,
     pub(crate) scenarios: Vec<Scenario>,
 }
 
@@ -74,12 +73,23 @@ impl Study {
         if let Some(name) = methods.iter().map(|own| &own.entry.name).duplicates().next() {
             bad_input!("two methods are named `{name}`; give each its own `name`");
         }
-        let mut study =
-            Self { config, registry: registry.clone(), scripts, is_calibration, methods, scenarios: Vec::new() };
-        study.check_settings()?;
+        let (registry, scripts, methods) = (registry.clone(), scripts.into(), methods.into());
+        Self { config, registry, scripts, is_calibration, methods, scenarios: Vec::new() }.with_its_scenarios()
+    }
+
+    fn with_its_scenarios(mut self) -> Result<Self> {
+        self.check_settings()?;
         // Blocks of a grid may overlap. A scenario keeps its first place.
-        study.scenarios = study.all_scenarios()?.into_iter().unique_by(|scenario| scenario.key).collect();
-        Ok(study)
+        self.scenarios = self.all_scenarios()?.into_iter().unique_by(|scenario| scenario.key).collect();
+        Ok(self)
+    }
+
+    /// The same methods, and the same workers, on another grid.
+    pub(crate) fn with_grid(&self, grid: Vec<Settings>) -> Result<Self> {
+        let (config, registry) = (Config { grid, ..self.config.clone() }, self.registry.clone());
+        let (scripts, methods) = (Arc::clone(&self.scripts), Arc::clone(&self.methods));
+        Self { config, registry, scripts, is_calibration: self.is_calibration, methods, scenarios: Vec::new() }
+            .with_its_scenarios()
     }
 
     /// The generator, if it is a function.
@@ -121,27 +131,26 @@ impl Study {
     fn scenario(&self, given: &Settings) -> Result<Scenario> {
         let Config { generator, seed, level, .. } = &self.config;
         let function = self.generator().map(|function| Generator::new(function, given, *level)).transpose()?;
-        let prepared = match &function {
+        let mut prepared = match &function {
             Some(function) => Prepared::new(Arc::new(function.clone()), Resolved::as_given(given.clone())),
-            None => self.registry.prepare(generator, given)?,
+            None => self.registry.prepare(generator, given, &self.config.sources.directory)?,
         };
         let join = |own: &Listed| {
             own.join(&prepared, &self.registry, *level).with_context(|| format!("method `{}`", own.entry.name))
         };
-        let (estimated, runners): (Vec<_>, _) = self.methods.iter().map(join).collect::<Result<_>>()?;
+        let joined = self.methods.iter().map(join).map_ok(|own| (own.estimated, own.runner, own.truths));
+        let (estimated, runners, truths): (Vec<_>, Vec<_>, Vec<Truths>) = joined.collect::<Result<_>>()?;
+        // A method's first estimand is the one to quote.
+        prepared.focus = prepared
+            .focus
+            .iter()
+            .chain(truths.iter().filter_map(|own| own.estimands.first()))
+            .unique()
+            .cloned()
+            .collect();
         let name = if function.is_some() { ANY_FUNCTION } else { generator };
         let key = xxh3_128(&serde_json::to_vec(&(name, seed, &prepared.settings.changed))?);
-        let places = |names: &Vec<String>| {
-            names.iter().map(|name| prepared.parameters.iter().position(|own| own == name)).collect()
-        };
-        Ok(Scenario {
-            key,
-            truth_indices: estimated.iter().map(places).collect(),
-            estimated,
-            runners,
-            function,
-            prepared,
-        })
+        Ok(Scenario { key, truths, estimated, runners, function, prepared })
     }
 
     /// The same methods on another scenario alone.
@@ -170,6 +179,24 @@ impl Study {
     /// The first scenario's parameters of main interest.
     pub fn focus(&self) -> &[String] {
         &self.scenarios[0].prepared.focus
+    }
+
+    /// What the generator says of each scenario, once for all that share it.
+    pub fn remarks(&self) -> Vec<String> {
+        let own = self.scenarios.iter().zip(1..).flat_map(|(own, number)| {
+            own.prepared.scenario.remarks().into_iter().map(move |remark| (remark, number..number + 1))
+        });
+        let mut numbers = indexmap::IndexMap::<String, Vec<_>>::new();
+        own.for_each(|(remark, number)| numbers.entry(remark).or_default().push(number));
+        let labelled = |(remark, numbers): (String, Vec<_>)| match numbers.len() {
+            count if count == self.scenarios.len() => remark,
+            count => format!(
+                "Scenario{} {}: {remark}",
+                if count > 1 { "s" } else { "" },
+                numbers.into_iter().collect::<crate::Ranges>()
+            ),
+        };
+        numbers.into_iter().map(labelled).collect()
     }
 
     /// An error if its functions can no longer be run. What has failed for that reason must not be kept.

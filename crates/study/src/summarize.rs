@@ -216,6 +216,15 @@ pub(crate) fn write_tables(
         .noting("margin", config.margin)
         .noting("methods", manifest.methods.iter().map(|method| &method.name).join("\n"))
         .noting("extra_measures", extras.iter().map(|name| extra_measure(name)).join("\n"))
+        .noting(
+            "remarks",
+            manifest
+                .scenarios
+                .iter()
+                .zip(1..)
+                .flat_map(|(own, number)| own.remarks.iter().map(move |remark| format!("Scenario {number}: {remark}")))
+                .join("\n"),
+        )
         .noting("focus", manifest.focus.iter().join("\n"));
     let mut endings = Endings::default();
     write_parquet_in_batches(&folder.join("summary.parquet"), |summary| {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use simnuts_analysis::{
     Row,
     estimates::{FIXED_COLUMNS, Layout, NUMBER_COLUMNS, SUMMARY_COLUMNS},
-    options::{describe, number},
+    options::{at_path, describe, number},
 };
 use simnuts_store::{Column, Frame, Labels};
 
@@ -19,7 +19,7 @@ use crate::{Estimate, Outcome, Status, config::Settings, format1};
 pub(crate) fn scenarios(axes: &[String], settings: &[&Settings]) -> Frame {
     let mut frame = Frame::default().with("scenario", Column::counts(1..=settings.len()));
     for axis in axes {
-        let values = settings.iter().map(|settings| settings.get(axis).unwrap_or(&Value::Null)).collect_vec();
+        let values = settings.iter().map(|settings| at_path(settings, axis).unwrap_or(&Value::Null)).collect_vec();
         let small_integer = |value: &Value| i32::try_from(value.as_i64()?).ok();
         let all = |holds: &dyn Fn(&Value) -> bool| values.iter().all(|value| value.is_null() || holds(value));
         let column = if all(&|value| small_integer(value).is_some()) {

@@ -98,6 +98,6 @@ impl Model for FanovaModel {
         let method = Bound::new("fanova", parameters, move |context| {
             super::fit(&curves, &self.priors, self.ess, response, context)
         });
-        Ok(Reading { remarks, warning: None, figures, methods: vec![method] })
+        Ok(Reading { remarks, figures, methods: vec![method], ..Reading::default() })
     }
 }

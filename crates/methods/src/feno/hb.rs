@@ -30,6 +30,8 @@ pub struct HbOptions {
     pub prior: PriorTexts,
     /// The form of the model.
     pub form: Form,
+    /// Whether a study's fits have the average effects, as those of a user's data always do: true, or a covariate's name.
+    pub effects: Option<serde_json::Value>,
     /// The sampler and the ESS.
     #[serde(flatten)]
     pub sampling: Sampling,
@@ -81,8 +83,7 @@ pub(super) struct UnifiedHb(pub HbOptions, pub Truncation);
 
 impl UnifiedHb {
     fn model<'a>(&self, data: &'a FenoData, priors: &'a FenoPriors) -> Model<'a> {
-        // A study has no true value for the average effects.
-        let with_averages = self.1 == Truncation::Joint && data.true_theta.is_empty();
+        let with_averages = self.1 == Truncation::Joint && data.true_theta.is_empty() || self.has_averages();
         Model { data, design: &data.design, priors, truncation: self.1, with_averages }
     }
 
@@ -104,6 +105,10 @@ impl FenoMethod for UnifiedHb {
         self.0.priors().map(|_| parameter_names(columns))
     }
 
+    fn has_averages(&self) -> bool {
+        self.1 == Truncation::Joint && feno::wants_averages(self.0.effects.as_ref())
+    }
+
     fn parameters_for(&self, data: &FenoData) -> Result<Vec<String>> {
         Ok(self.model(data, &self.0.priors()?).names())
     }
@@ -119,6 +124,7 @@ impl Method<FenoCalibration> for UnifiedHb {
             self.0.prior.0.is_empty(),
             "a calibration fits with the priors that it draws from: set `prior` under [settings]"
         );
+        require!(!self.has_averages(), "a calibration has no `effects`");
         self.0.priors().map(|_| scenario.parameters())
     }
 

@@ -32,6 +32,11 @@ pub trait FenoMethod: Send + Sync + 'static {
     /// The names of its estimates, for a design with these columns. Refuses bad options.
     fn parameters(&self, columns: &[String]) -> Result<Vec<String>>;
 
+    /// Whether, in a study, the average effects follow those.
+    fn has_averages(&self) -> bool {
+        false
+    }
+
     /// The names for a user's data, which may go beyond what a study can score.
     fn parameters_for(&self, data: &FenoData) -> Result<Vec<String>> {
         self.parameters(&data.design.names)
@@ -46,7 +51,8 @@ struct OnFeno<M>(M);
 
 impl<M: FenoMethod> Method<FenoScenario> for OnFeno<M> {
     fn parameters(&self, scenario: &FenoScenario) -> Result<Vec<String>> {
-        self.0.parameters(&scenario.columns())
+        let averages = if self.0.has_averages() { scenario.averages()? } else { Vec::new() };
+        Ok([self.0.parameters(&scenario.columns())?, averages].concat())
     }
 
     fn parameters_in(&self, _: &FenoScenario, data: &FenoData) -> Result<Vec<String>> {

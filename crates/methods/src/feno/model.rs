@@ -1,6 +1,6 @@
 //! The FeNO methods on a user's table.
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -95,6 +95,8 @@ Classes of prior: {}.
 pub(super) struct FenoModel {
     design: Arc<Design<FenoScenario>>,
     columns: Columns,
+    /// As it was given.
+    formula: Option<String>,
     methods: Vec<String>,
     /// Each method takes those that it has.
     offered: Settings,
@@ -121,6 +123,7 @@ impl FenoModel {
             option("formula"),
             option("covariates")
         );
+        let text = formula.clone();
         let formula = formula.as_deref().map_or_else(|| Ok(Formula::additive(&covariates)), Formula::parse)?;
         require!(
             formula.is_plain(),
@@ -145,7 +148,13 @@ impl FenoModel {
         let (unit, formula) = (flow_unit.map(unit).transpose()?, Formula { response: None, ..formula });
         let Value::Object(mut offered) = json!(bayesian) else { unreachable!("a struct is an object") };
         offered.insert("flows".into(), json!(hma_flows));
-        Ok(Self { design, columns: Columns { id, flow, feno, target_flow, unit, formula, coding }, methods, offered })
+        Ok(Self {
+            design,
+            columns: Columns { id, flow, feno, target_flow, unit, formula, coding },
+            formula: text,
+            methods,
+            offered,
+        })
     }
 }
 
@@ -164,12 +173,18 @@ impl Model for FenoModel {
             parameter: format!("{panel}.{label}"),
         };
         let effects = NO_PARAMETERS[..3].iter().cartesian_product(&data.design.names[1..]).map(effect).collect();
-        let methods = self.design.bind(&self.methods, &self.offered, &FenoScenario::default(), data)?;
+        let data = Rc::new(data);
+        let methods = self.design.bind(&self.methods, &self.offered, &FenoScenario::default(), Rc::clone(&data))?;
+        let averages = methods.iter().flat_map(|own| &own.parameters).filter(|name| name.starts_with("average."));
         Ok(Reading {
             remarks,
             warning,
             figures: vec![Figure::Forest { effects, are_log_odds: false, ratio: None }],
+            foremost: averages.cloned().collect(),
             methods,
+            pilot: Some(Box::new(move |result| {
+                feno::pilot_config(&data, &self.columns.formula, self.formula.as_deref(), result)
+            })),
         })
     }
 }

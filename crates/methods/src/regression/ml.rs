@@ -3,7 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 use simnuts_analysis::{Context, Estimate, Fit, Problem};
-use simnuts_models::regression::{Regression, ml};
+use simnuts_models::regression::{Regression, after::Margins, ml};
 use statrs::function::{beta::beta_reg, erf::erfc};
 
 use super::groups_table;
@@ -18,7 +18,7 @@ fn p_value(statistic: f64, freedom: f64) -> f64 {
 }
 
 /// Fits a regression by least squares, REML or maximum likelihood.
-pub fn fit(model: &Regression, context: &Context) -> Result<Fit> {
+pub fn fit(model: &Regression, margins: Option<&Margins>, context: &Context) -> Result<Fit> {
     let found = ml::fit(model)?;
     let of = |values: &[f64], k: usize| values.get(k).copied().unwrap_or(f64::NAN);
     let estimate = |(k, &estimate): (usize, &f64)| {
@@ -27,10 +27,27 @@ pub fn fit(model: &Regression, context: &Context) -> Result<Fit> {
             if k < model.coefficient_names().len() { p_value(estimate / std_error, freedom) } else { f64::NAN };
         Estimate { std_error, p_value, ..Estimate::point(estimate) }.or_wald(freedom, context)
     };
-    let (estimates, count) = (found.estimates.iter().enumerate().map(estimate).collect(), found.estimates.len());
+    let mut estimates = found.estimates.iter().enumerate().map(estimate).collect_vec();
+    let mut freedoms = (0..estimates.len()).map(|k| of(&found.degrees_of_freedom, k)).collect_vec();
+    if let Some(margins) = margins {
+        for (place, [estimate, std_error, freedom]) in
+            ml::marginal_effects(model, &found, margins)?.into_iter().enumerate()
+        {
+            let wald =
+                |estimate, std_error| Estimate { std_error, ..Estimate::point(estimate) }.or_wald(freedom, context);
+            let (own, of_log) = (wald(estimate, std_error), wald(estimate.ln(), std_error / estimate));
+            estimates.push(match margins.kind(place) {
+                "average" => Estimate { p_value: p_value(estimate / std_error, freedom), ..own },
+                "ratio" => Estimate { conf_low: of_log.conf_low.exp(), conf_high: of_log.conf_high.exp(), ..own },
+                _ => own,
+            });
+            freedoms.push(freedom);
+        }
+    }
+    let count = estimates.len();
     let mut fit = Fit { estimates, is_partial: true, algorithm: found.method.into(), ..Fit::default() };
     if !found.degrees_of_freedom.is_empty() {
-        fit = fit.with_extra("degrees_of_freedom", (0..count).map(|k| of(&found.degrees_of_freedom, k)));
+        fit = fit.with_extra("degrees_of_freedom", freedoms);
     }
     if found.is_unbounded {
         let cause = model

@@ -1,20 +1,21 @@
 //! Regression, for a user's data and for simulated trials.
 
+mod after;
 pub mod ml;
 mod model;
+mod trial;
 
+use after::Asked;
+pub use after::compare;
 use anyhow::Result;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 use simnuts_analysis::{Band, Context, Design, Estimate, Figure, Fit, Generator, Method, Registry};
-use simnuts_models::{
-    formula::{Formula, Input, Transform},
-    prior::{PriorTexts, Priors},
-    regression::{Family, Kind, Regression, RegressionCalibration, RegressionPosterior, RegressionPriors, Response},
-    trial::{Trial, TrialData},
+use simnuts_models::regression::{
+    Kind, Regression, RegressionCalibration, RegressionPosterior, RegressionPriors, Response,
+    simulation::RegressionScenario,
 };
 use simnuts_sampler::History;
-use simnuts_store::{Column, Frame, did_you_mean, require};
+use simnuts_store::{Column, Frame};
 
 use crate::bayes::{Sampling, estimate_columns, estimate_from, fit_from, predictive_table, side_stream};
 
@@ -23,8 +24,18 @@ const DRAWS_CHECKED: usize = 100;
 
 /// Fits a regression.
 pub fn fit(model: &Regression, priors: &RegressionPriors, sampling: Sampling, context: &Context) -> Result<Fit> {
+    fit_asking(model, priors, sampling, &Asked::default(), context)
+}
+
+fn fit_asking(
+    model: &Regression,
+    priors: &RegressionPriors,
+    sampling: Sampling,
+    asked: &Asked,
+    context: &Context,
+) -> Result<Fit> {
     let (mut posterior, mut history) = (RegressionPosterior::new(model, priors)?, History::default());
-    posterior.publishes_effects = context.wants_tables;
+    (posterior.publishes_effects, posterior.margins) = (context.wants_tables, asked.margins.as_ref());
     let run = history.sample(&posterior, &sampling.settings(context))?;
     let mut fit = fit_from(&run, &history, context);
     if context.wants_tables {
@@ -41,11 +52,14 @@ pub fn fit(model: &Regression, priors: &RegressionPriors, sampling: Sampling, co
             fit.tables.push(("smooths", table));
         }
         fit.tables.extend((!model.groups.is_empty()).then(|| groups_table(model, of_groups)));
+        asked.answer(model, &posterior, &run, &mut fit, context)?;
         let (mut rng, Response { outcome, levels, .. }) = (side_stream(context), &model.response);
         let replicate = |x: &[f64], _: &[f64]| model.simulate(&posterior.values(x), &mut rng);
         if model.family.kind() == Kind::Event {
-            let knots = model.knots.iter().map(|knot| format!("{knot:.4e}").parse().unwrap_or(*knot)).join(", ");
-            fit.remarks.push(format!("The baseline hazard is constant within intervals, which begin at {knots}."));
+            let intervals = Frame::default().with("interval", Column::counts(1..=model.knots.len()));
+            fit.tables.push(("baseline", intervals.with("start", Column::Float(model.knots.clone()))));
+            fit.remarks
+                .push(format!("The baseline hazard is constant within each of {} intervals.", model.knots.len()));
         } else {
             fit.tables.push(predictive_table(&run, &model.name, outcome.clone(), levels, replicate));
         }
@@ -111,71 +125,6 @@ fn smooths(model: &Regression, estimates: &[Estimate]) -> Frame {
     with_diagnostics(frame, estimates)
 }
 
-/// The options of a regression in a simulated trial.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct TrialOptions {
-    /// By default the one that the data were drawn from.
-    formula: Option<String>,
-    prior: PriorTexts,
-    #[serde(flatten)]
-    sampling: Sampling,
-}
-
-struct OnTrial(Family, TrialOptions);
-
-/// The place of each of the formula's inputs among the trial's columns.
-fn trial_columns(formula: &Formula) -> Result<Vec<usize>> {
-    let place = |input: &Input| {
-        let place = Trial::COLUMNS.iter().position(|&name| name == input.column);
-        require!(
-            place.is_some(),
-            "the trial has no column `{}`; {}",
-            input.column,
-            did_you_mean(&input.column, Trial::COLUMNS)
-        );
-        require!(input.transform == Transform::None, "a trial's columns cannot be transformed");
-        Ok(place.unwrap_or_default())
-    };
-    require!(
-        formula.response.iter().all(|response| *response == Input::plain("y")),
-        "a trial's outcome is `y`, untransformed"
-    );
-    require!(
-        Formula { smooths: Vec::new(), ..formula.clone() }.is_plain(),
-        "this method takes only terms and smooths; for any other formula, use the method `regression`"
-    );
-    let places = formula.inputs.iter().map(place).collect::<Result<Vec<_>>>()?;
-    require!(
-        formula.terms.iter().any(|term| term.len() == 1 && places[term[0]] == 0),
-        "the formula needs the term `treatment`"
-    );
-    Ok(places)
-}
-
-impl Method<Trial> for OnTrial {
-    fn parameters(&self, trial: &Trial) -> Result<Vec<String>> {
-        let Self(family, options) = self;
-        let suits =
-            *family == trial.outcome || [family, &trial.outcome].iter().all(|own| own.kind() == Kind::Continuous);
-        require!(suits, "its effect is not on the scale of this `outcome`, so bias and coverage would mean nothing");
-        options.formula.iter().try_for_each(|text| trial_columns(&Formula::parse(text)?).map(drop))?;
-        options.sampling.check()?;
-        RegressionPriors::parse(&options.prior.0).map(|_| trial.parameters())
-    }
-
-    fn fit(&self, data: &TrialData, context: &Context) -> Result<Fit> {
-        let Self(family, options) = self;
-        anyhow::ensure!(!data.outcome.iter().all_equal(), "the outcome is constant");
-        let formula = Formula::parse(options.formula.as_deref().unwrap_or(data.formula))?;
-        let rows = (0..data.outcome.len()).collect_vec();
-        let variables = trial_columns(&formula)?.into_iter().map(|place| data.variables[place].take(&rows)).collect();
-        let response = Response { outcome: data.outcome.clone(), levels: data.levels.clone(), ..Response::default() };
-        let model = Regression::new(*family, &formula, response, variables, &[])?;
-        let all = fit(&model, &RegressionPriors::parse(&options.prior.0)?, options.sampling, context)?;
-        Ok(all.select(&model.parameter_names().iter().positions(|name| name == "treatment").collect_vec()))
-    }
-}
-
 struct Calibrating(Sampling);
 
 impl Method<RegressionCalibration> for Calibrating {
@@ -189,11 +138,10 @@ impl Method<RegressionCalibration> for Calibrating {
 }
 
 pub(crate) fn register(registry: Registry) -> Registry {
-    let add =
-        |design: Design<Trial>, family: Family| design.method(family.name(), move |options| OnTrial(family, options));
     registry
         .with_model("regression", model::manual(), model::RegressionModel::new)
         .with_preset("ml", "regression", [("ml_only".to_owned(), true.into())].into_iter().collect())
-        .with("trial", Trial::FAMILIES.into_iter().fold(Design::default(), add))
+        .with("trial", trial::design())
+        .with("regression", Design::<RegressionScenario>::default())
         .with("regression-calibration", Design::<RegressionCalibration>::default().method("regression", Calibrating))
 }

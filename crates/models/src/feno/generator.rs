@@ -1,35 +1,27 @@
 //! Simulated FeNO data.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
-use simnuts_analysis::{Generator, Random};
-use simnuts_store::Frame;
+use simnuts_analysis::{Generator, Random, options::Settings};
+use simnuts_store::{Frame, did_you_mean};
 
 use super::{
-    FenoData, FenoPriors, Manoeuvre, NO_PARAMETERS, Truncation, curve, data::check_flows, parameter_names,
-    priors::determinant,
+    FenoData, FenoPriors, Manoeuvre, NO_PARAMETERS, Truncation, coefficient_names, cohort::Cohort, curve,
+    data::check_flows, hierarchical::averages, parameter_names, priors::determinant,
 };
 use crate::{
     design::DesignMatrix,
     draw,
-    formula::Formula,
     prior::{PriorTexts, Priors},
-    variable::Variable,
+    regression::simulation::flat,
 };
 
 /// Which of `ca`, `log_caw` and `log_daw` the covariates act on, in each of the paper's patterns.
 const PATTERNS: [[u8; 3]; 7] = [[1, 1, 1], [1, 0, 0], [0, 1, 0], [0, 0, 1], [0, 1, 1], [1, 0, 1], [1, 1, 0]];
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum CovariateType {
-    /// Standard normal.
-    Normal,
-    /// 0 or 1, with equal chances.
-    Binary,
-}
 
 /// Who is measured, and how.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,8 +32,8 @@ struct Protocol {
     flow_noise: f64,
     /// The chance that a manoeuvre is lost.
     missing: f64,
-    covariates: usize,
-    covariate_type: CovariateType,
+    #[serde(flatten)]
+    cohort: Cohort,
     truncation: Truncation,
 }
 
@@ -52,8 +44,7 @@ impl Default for Protocol {
             flows: vec![30.0, 30.0, 50.0, 50.0, 100.0, 100.0, 300.0, 300.0],
             flow_noise: 0.0,
             missing: 0.0,
-            covariates: 1,
-            covariate_type: CovariateType::Normal,
+            cohort: Cohort::default(),
             truncation: Truncation::Joint,
         }
     }
@@ -137,11 +128,10 @@ pub fn replicate(data: &FenoData, parameters: &[f64], truncation: Truncation, rn
 
 impl Protocol {
     fn check(&self) -> Result<()> {
-        ensure!(self.covariates <= 60, "`covariates` must be at most the limit of 60");
+        let least = self.cohort.columns()?.len() + 4;
         ensure!(
-            (self.covariates + 5..=1_000_000).contains(&self.participants),
-            "`participants` must be from {} to the limit of 1000000",
-            self.covariates + 5
+            (least..=1_000_000).contains(&self.participants),
+            "`participants` must be from {least} to the limit of 1000000"
         );
         ensure!(self.flows.iter().all(|flow| (2.0..=1500.0).contains(flow)), "`flows` must be in mL/s, from 2 to 1500");
         ensure!(
@@ -154,19 +144,11 @@ impl Protocol {
     }
 
     fn columns(&self) -> Vec<String> {
-        let covariates = (1..=self.covariates).map(|k| if self.covariates == 1 { "x".into() } else { format!("x{k}") });
-        std::iter::once("intercept".into()).chain(covariates).collect()
+        self.cohort.columns().expect("`check` has found them")
     }
 
     fn draw_design(&self, rng: &mut Random) -> DesignMatrix {
-        let mut value = || match self.covariate_type {
-            CovariateType::Normal => draw::normal(rng),
-            CovariateType::Binary => f64::from(draw::uniform(rng) < 0.5),
-        };
-        let variables =
-            (0..self.covariates).map(|_| Variable::Number((0..self.participants).map(|_| value()).collect())).collect();
-        DesignMatrix::new(&Formula::additive(&self.columns()[1..]), variables, self.participants)
-            .unwrap_or_else(|error| panic!("{error}"))
+        self.cohort.draw(self.participants, rng).unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     fn measure(&self, exhale: impl Fn(f64, &mut Random) -> f64, rng: &mut Random) -> Vec<Manoeuvre> {
@@ -199,6 +181,11 @@ impl Protocol {
     }
 }
 
+/// Whether a method's option `effects` asks for the average effects: it is true, or names a covariate.
+pub fn wants_averages(effects: Option<&serde_json::Value>) -> bool {
+    effects.is_some_and(|own| own.is_string() || own == true)
+}
+
 /// A scenario of a FeNO study. The defaults are the paper's, with no effect.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FenoScenario {
@@ -206,6 +193,8 @@ pub struct FenoScenario {
     protocol: Protocol,
     pattern: usize,
     effect: f64,
+    /// Slopes by name, in place of those that `effect` and `pattern` give.
+    truth: Settings,
     intercepts: [f64; 3],
     sds: [f64; 3],
     correlations: [f64; 3],
@@ -218,6 +207,7 @@ impl Default for FenoScenario {
             protocol: Protocol::default(),
             pattern: 1,
             effect: 0.0,
+            truth: Settings::new(),
             intercepts: [1.0, 3.5, 2.5],
             sds: [0.66392, 0.78669, 0.59813],
             correlations: [0.255, -0.357, -0.311],
@@ -236,6 +226,23 @@ impl FenoScenario {
     pub fn columns(&self) -> Vec<String> {
         self.protocol.columns()
     }
+
+    fn population(&self) -> Population {
+        let (columns, given) = (self.columns(), flat(&self.truth).unwrap_or_default());
+        let coefficients = std::array::from_fn(|k| {
+            let shared = if PATTERNS[self.pattern - 1][k] == 1 { self.effect } else { 0.0 };
+            let slope =
+                |column: &String| given.get(&format!("{}.{column}", NO_PARAMETERS[k])).copied().unwrap_or(shared);
+            std::iter::once(self.intercepts[k]).chain(columns[1..].iter().map(slope)).collect_vec()
+        });
+        Population { coefficients, sds: self.sds, correlations: self.correlations, sigma: self.sigma }
+    }
+
+    /// The names of the covariates' average effects.
+    pub fn averages(&self) -> Result<Vec<String>> {
+        ensure!(self.protocol.truncation == Truncation::Joint, "average effects are known only under joint truncation");
+        Ok(averages::names(&self.protocol.cohort.template()?).collect())
+    }
 }
 
 impl Generator for FenoScenario {
@@ -248,7 +255,30 @@ impl Generator for FenoScenario {
             self.correlations.iter().all(|r| r.abs() < 1.0) && determinant(self.correlations) > 0.0,
             "`correlations` do not form a positive definite matrix"
         );
-        self.protocol.check()
+        self.protocol.check()?;
+        let slopes = coefficient_names(&self.columns()[1..])
+            .into_iter()
+            .filter(|name| !name.starts_with("log_jaw."))
+            .collect_vec();
+        match flat(&self.truth)?.keys().find(|name| !slopes.contains(name)) {
+            Some(name) => {
+                anyhow::bail!("`truth` has `{name}`, which is not one of the slopes; {}", did_you_mean(name, &slopes))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn load(&mut self, directory: &Path) -> Result<bool> {
+        self.protocol.cohort.load(directory)
+    }
+
+    fn estimands(&self, options: &Settings) -> Result<Vec<String>> {
+        if wants_averages(options.get("effects")) { self.averages() } else { Ok(Vec::new()) }
+    }
+
+    fn true_values(&self, data: &FenoData, _: &Settings) -> Result<Vec<(String, f64)>> {
+        let values = averages::known(&data.design, &self.population().coefficients, self.sds, self.correlations);
+        Ok(averages::names(&data.design).zip(values).collect())
     }
 
     fn parameters(&self) -> Vec<String> {
@@ -265,14 +295,7 @@ impl Generator for FenoScenario {
     }
 
     fn generate(&self, rng: &mut Random) -> (FenoData, Vec<f64>) {
-        let coefficients = std::array::from_fn(|k| {
-            let slope = if PATTERNS[self.pattern - 1][k] == 1 { self.effect } else { 0.0 };
-            std::iter::once(self.intercepts[k])
-                .chain(std::iter::repeat_n(slope, self.protocol.covariates))
-                .collect_vec()
-        });
-        let population = Population { coefficients, sds: self.sds, correlations: self.correlations, sigma: self.sigma };
-        self.protocol.simulate(self.protocol.draw_design(rng), &population, rng)
+        self.protocol.simulate(self.protocol.draw_design(rng), &self.population(), rng)
     }
 
     fn table(&self, data: &FenoData) -> Frame {
@@ -291,6 +314,10 @@ pub struct FenoCalibration {
 impl Generator for FenoCalibration {
     type Data = (FenoData, FenoPriors);
     const DRAWS_FROM_PRIOR: bool = true;
+
+    fn load(&mut self, directory: &Path) -> Result<bool> {
+        self.protocol.cohort.load(directory)
+    }
 
     fn check(&self) -> Result<()> {
         ensure!(FenoPriors::parse(&self.prior.0)?.can_draw(), "the paper's priors are too vague to draw from");

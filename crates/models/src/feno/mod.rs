@@ -9,17 +9,20 @@
 //! ```
 
 mod blocks;
+mod cohort;
 pub mod curve;
 mod data;
 mod generator;
 pub mod hierarchical;
 pub mod participant;
+mod pilot;
 mod priors;
 mod read;
 
 pub use blocks::Block;
 pub use data::{Cell, FenoData, Manoeuvre, distinct};
-pub use generator::{FenoCalibration, FenoScenario, replicate};
+pub use generator::{FenoCalibration, FenoScenario, replicate, wants_averages};
+pub use pilot::pilot_config;
 pub use priors::FenoPriors;
 pub use read::{Columns, FlowUnit, Places, read};
 use serde::{Deserialize, Serialize};

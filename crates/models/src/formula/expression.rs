@@ -1,6 +1,6 @@
 //! Arithmetic on columns, as within `log()` or `I()`.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -23,7 +23,9 @@ const FUNCTIONS: [Function; 9] = [
     ("abs", f64::abs),
 ];
 /// From the loosest to the tightest. A longer sign comes before the shorter one that it begins with.
-const OPERATORS: [&[&str]; 3] = [&["==", "!=", "<=", ">=", "<", ">"], &["+", "-"], &["*", "/"]];
+const OPERATORS: [&[&str]; 5] = [&["|"], &["&"], &["==", "!=", "<=", ">=", "<", ">"], &["+", "-"], &["*", "/"]];
+/// The place of the comparisons. Those before them need brackets, since `|` also has a meaning in a formula.
+const COMPARISONS: usize = 2;
 const MAX_OPERATORS: usize = 200;
 
 /// A number for each row.
@@ -63,6 +65,8 @@ fn operate(left: f64, sign: &str, right: f64) -> f64 {
         "*" => left * right,
         "/" => left / right,
         "^" => left.powf(right),
+        "|" => f64::from(left != 0.0 || right != 0.0),
+        "&" => f64::from(left != 0.0 && right != 0.0),
         "==" => f64::from(left == right),
         "!=" => f64::from(left != right),
         "<=" => f64::from(left <= right),
@@ -75,7 +79,27 @@ fn operate(left: f64, sign: &str, right: f64) -> f64 {
 /// Gives a column's numbers or, with a label, where it has that.
 type ReadColumn<'a> = dyn FnMut(&str, Option<&str>) -> Result<Vec<f64>> + 'a;
 
+/// The mean and the variance that each `scale()` has met first, by what it holds. New rows are scaled by the same.
+pub type Scalings = BTreeMap<String, (f64, f64)>;
+
 impl Expression {
+    /// Parses something that is true or false.
+    pub fn condition(text: &str) -> Result<Self> {
+        let mut scanner = Scanner::new(text);
+        let expression = scanner.operations(0)?;
+        require!(scanner.rest.trim().is_empty() && expression.is_logical(), "expected a comparison");
+        Ok(expression)
+    }
+
+    /// Whether it changes by steps with some column.
+    pub fn has_steps(&self) -> bool {
+        match self {
+            Self::Call(_, inner) => inner.has_steps(),
+            Self::Operation(left, _, right) => self.is_logical() || left.has_steps() || right.has_steps(),
+            _ => self.is_logical(),
+        }
+    }
+
     /// The columns that it needs.
     pub fn columns(&self) -> Vec<&str> {
         match self {
@@ -91,33 +115,34 @@ impl Expression {
         match self {
             Self::Is(..) => true,
             Self::Call(name, inner) => ["", "I"].contains(&&**name) && inner.is_logical(),
-            Self::Operation(_, sign, _) => OPERATORS[0].contains(sign),
+            Self::Operation(_, sign, _) => OPERATORS[..=COMPARISONS].iter().any(|own| own.contains(sign)),
             _ => false,
         }
     }
 
     /// Its value in each of the `rows`.
-    pub fn evaluate(&self, rows: usize, read: &mut ReadColumn) -> Result<Vec<f64>> {
+    pub fn evaluate(&self, rows: usize, scalings: &mut Scalings, read: &mut ReadColumn) -> Result<Vec<f64>> {
         let each = |values: Vec<f64>, function: &dyn Fn(f64) -> f64| values.into_iter().map(function).collect();
         Ok(match self {
             Self::Number(number) => vec![*number; rows],
             Self::Column(name) => read(name, None)?,
             Self::Is(name, label, holds) => each(read(name, Some(label))?, &|own| if *holds { own } else { 1.0 - own }),
             Self::Call(name, inner) => {
-                let values = inner.evaluate(rows, read)?;
+                let values = inner.evaluate(rows, scalings, read)?;
                 match (&**name, FUNCTIONS.iter().find(|own| own.0 == name)) {
                     (_, Some(function)) => each(values, &function.1),
                     ("-", _) => each(values, &|own| -own),
                     ("scale", _) => {
+                        let finite = || values.iter().copied().filter(|own| own.is_finite()).collect_vec();
                         let (mean, variance) =
-                            mean_and_variance(&values.iter().copied().filter(|own| own.is_finite()).collect_vec());
+                            *scalings.entry(inner.to_string()).or_insert_with(|| mean_and_variance(&finite()));
                         each(values, &|own| (own - mean) / variance.sqrt())
                     }
                     _ => values,
                 }
             }
             Self::Operation(left, sign, right) => {
-                let (left, right) = (left.evaluate(rows, read)?, right.evaluate(rows, read)?);
+                let (left, right) = (left.evaluate(rows, scalings, read)?, right.evaluate(rows, scalings, read)?);
                 left.into_iter().zip(right).map(|(left, right)| operate(left, sign, right)).collect()
             }
         })
@@ -126,14 +151,15 @@ impl Expression {
 
 impl Scanner<'_> {
     pub(super) fn expression(&mut self) -> Result<Expression> {
-        self.operations(0)
+        self.operations(COMPARISONS)
     }
 
     fn operations(&mut self, level: usize) -> Result<Expression> {
         let Some(signs) = OPERATORS.get(level) else { return self.signed() };
         let mut left = self.operations(level + 1)?;
-        for _ in 0..MAX_OPERATORS {
+        for turn in 0..MAX_OPERATORS {
             let Some(sign) = signs.iter().find(|sign| self.eat(sign)) else { return Ok(left) };
+            require!(level != COMPARISONS || turn == 0, "comparisons cannot be chained; write such as 0 < x & x < 1");
             left = match left {
                 Expression::Column(name) if ["==", "!="].contains(sign) && (self.sees("\"") || self.sees("'")) => {
                     Expression::Is(name, self.name()?, *sign == "==")
@@ -186,7 +212,7 @@ impl Scanner<'_> {
             "the function `{name}` is not supported here; {}",
             advice()
         );
-        let inner = self.expression()?;
+        let inner = self.operations(0)?;
         require!(!self.sees(","), "further arguments to `{name}` are not supported");
         self.expect(")").map(|()| Expression::Call(name.into(), inner.into()))
     }

@@ -5,7 +5,7 @@ mod parser;
 mod scanner;
 
 use anyhow::{Context, Result};
-pub use expression::Expression;
+pub use expression::{Expression, Scalings};
 use itertools::Itertools;
 use simnuts_store::require;
 

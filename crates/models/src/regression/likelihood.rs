@@ -75,15 +75,32 @@ fn pooled(table: &DMatrix<f64>, mut rows: Vec<usize>) -> Weighted {
     rows.chunk_by(|a, b| order(a, b).is_eq()).map(|same| (same[0], same.len())).collect()
 }
 
+impl Regression {
+    pub(super) fn stratum_of(&self, row: usize) -> usize {
+        match self.family.location() {
+            Location::Intercept => 0,
+            Location::Thresholds => self.response.outcome[row] as usize,
+            Location::Hazards => self.knots[1..].partition_point(|&knot| knot < self.response.companion(row)),
+        }
+    }
+
+    pub(super) fn stratum(&self, place: usize, rows: &[usize]) -> Stratum {
+        let counts = rows.iter().filter(|_| self.family.kind() == Kind::Count).map(|&row| self.response.outcome[row]);
+        let counts = counts.filter(|&y| y > 0.0).sorted_by(f64::total_cmp);
+        Stratum {
+            place,
+            count: rows.len() as f64,
+            tallies: counts.dedup_with_count().map(|(rows, y)| (y, rows as f64)).collect(),
+            earlier_widths: self.knots.windows(2).take(place).map(|ends| ends[1] - ends[0]).collect(),
+        }
+    }
+}
+
 /// The likelihood, and the group terms with the rows that its slots name.
 pub(super) fn new(model: &Regression, columns: &DMatrix<f64>) -> (Box<dyn Likelihood>, Vec<Grouped>) {
     let Regression { family, response, knots, .. } = model;
     let (count, (outcome, offset)) = (columns.nrows(), model.standardised());
-    let stratum_of = |row: usize| match family.location() {
-        Location::Intercept => 0,
-        Location::Thresholds => outcome[row] as usize,
-        Location::Hazards => knots[1..].partition_point(|&knot| knot < response.companion(row)),
-    };
+    let stratum_of = |row: usize| model.stratum_of(row);
     let mut table = DMatrix::zeros(count, HEAD - 1 + columns.ncols());
     table.columns_mut(HEAD - 1, columns.ncols()).copy_from(columns);
     for row in 0..count {
@@ -92,10 +109,7 @@ pub(super) fn new(model: &Regression, columns: &DMatrix<f64>) -> (Box<dyn Likeli
     }
     let stratum = |(place, mut rows): (usize, Vec<usize>)| {
         rows.sort_by(by_cell(&model.groups));
-        let counts = rows.iter().filter(|_| family.kind() == Kind::Count).map(|&row| outcome[row]).filter(|&y| y > 0.0);
-        let tallies = counts.sorted_by(f64::total_cmp).dedup_with_count().map(|(rows, y)| (y, rows as f64)).collect();
-        let earlier_widths = knots.windows(2).take(place).map(|ends| ends[1] - ends[0]).collect();
-        let stratum = Stratum { place, count: rows.len() as f64, tallies, earlier_widths };
+        let stratum = model.stratum(place, &rows);
         let pools = model.groups.is_empty() && family.kind() != Kind::Continuous;
         (stratum, if pools { pooled(&table, rows) } else { rows.into_iter().map(|row| (row, 1)).collect() })
     };

@@ -5,19 +5,22 @@
 //! ```
 //!
 //! A [`Family`] turns η into the outcome's distribution. [`RegressionPosterior`] is for sampling, and [`ml`] finds the
-//! frequentist's answer from the same likelihood.
+//! frequentist's answer from the same likelihood. [`after`] answers questions about a fit, and [`simulation`] makes data.
 
+pub mod after;
 mod calibration;
 mod family;
 mod groups;
 mod likelihood;
 pub mod ml;
 mod outcome;
+mod points;
 mod posterior;
 mod priors;
 mod read;
 mod robust;
 mod separation;
+pub mod simulation;
 mod smooth;
 
 use anyhow::Result;
@@ -28,6 +31,7 @@ pub use groups::Grouped;
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 pub use outcome::Response;
+pub use points::Parameters;
 pub use posterior::RegressionPosterior;
 pub use priors::RegressionPriors;
 pub use read::read;
@@ -37,8 +41,9 @@ use simnuts_store::require;
 pub use smooth::Smooth;
 
 use crate::{
+    Coding,
     design::{DesignMatrix, prior_widenings},
-    formula::Formula,
+    formula::{Formula, Scalings},
     variable::Variable,
 };
 
@@ -47,6 +52,12 @@ use crate::{
 pub struct Regression {
     /// The family.
     pub family: Family,
+    formula: Formula,
+    /// The row of its table that each of its own came from.
+    pub rows: Vec<usize>,
+    /// How that table was read, and so how any other is.
+    coding: Coding,
+    scalings: Scalings,
     /// The outcome's name.
     pub name: String,
     /// The outcome.
@@ -105,8 +116,20 @@ impl Regression {
         let design = DesignMatrix::new(formula, variables, rows)?;
         let name = formula.response.as_ref().map_or("y".into(), |response| response.name());
         let knots = if family.kind() == Kind::Event { response.knots() } else { Vec::new() };
-        let mut regression =
-            Self { family, name, response, knots, widenings: design.widenings.clone(), design, smooths, groups };
+        let mut regression = Self {
+            family,
+            formula: formula.clone(),
+            rows: (0..rows).collect(),
+            coding: Coding::default(),
+            scalings: Scalings::new(),
+            name,
+            response,
+            knots,
+            widenings: design.widenings.clone(),
+            design,
+            smooths,
+            groups,
+        };
         if !regression.smooths.is_empty() {
             let linear_parts = regression.smooths.iter().map(|smooth| format!("the linear part of {}", smooth.name));
             let names = regression.design.names.iter().cloned().chain(linear_parts).collect_vec();
@@ -243,18 +266,25 @@ impl Regression {
     /// Draws a new outcome for each row. For `cox`, it is the time of the event.
     pub fn simulate(&self, values: &Values, rng: &mut Random) -> Vec<f64> {
         let own = if self.family.location() == Location::Intercept { &values.scales } else { &values.location };
-        let draw = |(&eta, row): (&f64, usize)| self.family.draw(eta, self.response.companion(row), own, rng);
-        let draws = self.predictor(values).iter().zip(0..).map(draw).collect_vec();
+        self.predictor(values)
+            .iter()
+            .zip(0..)
+            .map(|(&eta, row)| self.draw(eta, self.response.companion(row), own, rng))
+            .collect()
+    }
+
+    /// One such outcome, given the thresholds, the logs of the hazards or the scales.
+    fn draw(&self, eta: f64, trials: f64, own: &[f64], rng: &mut Random) -> f64 {
         match self.family.kind() {
-            Kind::Event => draws.into_iter().map(|cumulative| self.time_at(cumulative, own)).collect(),
-            _ => draws,
+            Kind::Event => self.time_at(self.family.draw(eta + own[0], trials, own, rng), own),
+            _ => self.family.draw(eta, trials, own, rng),
         }
     }
 
-    /// When the baseline reaches a `cumulative` hazard.
+    /// When the baseline, over its first value, reaches a `cumulative` hazard.
     fn time_at(&self, mut cumulative: f64, log_hazards: &[f64]) -> f64 {
         let mut time = 0.0;
-        for (k, hazard) in log_hazards.iter().map(|&own| libm::exp(own)).enumerate() {
+        for (k, hazard) in log_hazards.iter().map(|&own| libm::exp(own - log_hazards[0])).enumerate() {
             let spent = (cumulative / hazard)
                 .clamp(0.0, self.knots.get(k + 1).map_or(f64::INFINITY, |end| end - self.knots[k]));
             (time, cumulative) = (time + spent, cumulative - spent * hazard);

@@ -8,9 +8,8 @@ use simnuts_store::{Table, require};
 use super::{Family, Kind, Regression, Response, outcome::counts};
 use crate::{
     design::gram,
-    formula::{Formula, Input, Transform},
+    formula::{Formula, Input},
     reader::{Coding, Reader, after_dropping, missing_by_column},
-    variable::Variable,
 };
 
 /// A row is repeated as often as its weight says.
@@ -27,8 +26,7 @@ pub fn read(
     let mut reader = Reader::new(table, coding);
     let response = Response::read(&mut reader, formula, family, levels)?;
     let variables = reader.variables(&formula.inputs)?;
-    let grouping = |column: &String| reader.variable(&Input { column: column.clone(), transform: Transform::Factor });
-    let groupings: Vec<Variable> = formula.groupings.iter().map(grouping).try_collect()?;
+    let groupings = reader.groupings(&formula.groupings)?;
     let weights = formula.weights.as_ref().map(|input| counts(&mut reader, input, "a frequency weight")).transpose()?;
     let weight = |row: usize| weights.as_ref().map_or(1.0, |own| own[row]);
     let is_complete = |&row: &usize| {
@@ -57,6 +55,7 @@ pub fn read(
         let response = response.take(&rows);
         response.check(family, &formula.response.as_ref().map(Input::name).unwrap_or_default())?;
         let model = Regression::new(family, formula, response, variables, &groupings)?;
+        let model = Regression { rows, coding: coding.clone(), scalings: reader.scalings.clone(), ..model };
         require!(
             family.kind() != Kind::Continuous || !is_exact(&model),
             "the predictors determine `{}` exactly, so there is no noise to model",

@@ -31,6 +31,9 @@ pub struct Smooth {
     pub basis: DMatrix<f64>,
     /// The sd of the linear part in brms's scaling, on whose coefficient a user's prior acts.
     pub linear_sd: f64,
+    /// The formula's input along which it runs, and any other whose level it is for.
+    pub(super) input: usize,
+    pub(super) by: Option<(usize, usize)>,
     /// The smallest and largest x.
     range: (f64, f64),
     raw: RawBasis,
@@ -114,7 +117,9 @@ impl Smooth {
         let Variable::Number(values) = &variables[term.input] else {
             bad_input!("s({name}) needs a column of numbers")
         };
-        let Some(by) = term.by else { return Ok(vec![Self::new(&name, values, term.size)?]) };
+        let Some(by) = term.by else {
+            return Ok(vec![Self { input: term.input, ..Self::new(&name, values, term.size)? }]);
+        };
         let (category, by) = (&variables[by], formula.inputs[by].name());
         let Variable::Category { levels, codes } = category else {
             bad_input!("a smooth by a column of numbers is not supported; write by = factor({by})")
@@ -130,7 +135,13 @@ impl Smooth {
             let own = own.map_err(|error| InputError(format!("where `{by}` is `{level}`, {error}")))?;
             let mut basis = DMatrix::zeros(values.len(), own.basis.ncols());
             rows.iter().zip(own.basis.row_iter()).for_each(|(&row, part)| basis.set_row(row, &part));
-            Ok(Self { name: format!("{}:{by}[{level}]", own.name), basis, ..own })
+            Ok(Self {
+                name: format!("{}:{by}[{level}]", own.name),
+                basis,
+                input: term.input,
+                by: term.by.map(|by| (by, code)),
+                ..own
+            })
         };
         levels.iter().enumerate().map(of_level).collect()
     }
@@ -184,7 +195,7 @@ impl Smooth {
             basis.norm().is_finite(),
             "the values of `{column}` are too unevenly spread for k = {size}; try a smaller k or log({column})"
         );
-        Ok(Self { name: format!("s({column})"), basis, linear_sd, range, raw, mixing })
+        Ok(Self { name: format!("s({column})"), basis, linear_sd, input: 0, by: None, range, raw, mixing })
     }
 
     /// The evenly spaced values of x at which it is published.
@@ -193,8 +204,26 @@ impl Smooth {
         (0..GRID_POINTS).map(|k| low + (high - low) * k as f64 / (GRID_POINTS - 1) as f64).collect()
     }
 
+    /// Each basis function is the natural cubic spline through its values at these points.
+    pub fn knots(&self) -> Vec<f64> {
+        self.raw.knots.iter().map(|knot| self.raw.centre + self.raw.scale * knot).collect()
+    }
+
+    /// Makes its only basis function the natural cubic spline through some points, whose x ascend.
+    pub(super) fn pass_through(&mut self, x: &[f64], y: &[f64]) {
+        let (count, centre, scale) = (x.len(), x[0], x[x.len() - 1] - x[0]);
+        let knots = x.iter().map(|x| (x - centre) / scale).collect_vec();
+        self.raw = RawBasis { centre, scale, knots, weights: DMatrix::identity(count, count) };
+        // The weights are orthogonal to straight lines.
+        let mut system = self.raw.at(x).resize_vertically(count + 2, 0.0);
+        let lines = system.view((0, count), (count, 2)).transpose();
+        system.view_mut((count, 0), (2, count)).copy_from(&lines);
+        self.mixing = DMatrix::from_column_slice(count, 1, y).resize_vertically(count + 2, 0.0);
+        system.lu().solve_mut(&mut self.mixing);
+    }
+
     /// The basis at other values of x.
     pub fn basis_at(&self, values: &[f64]) -> DMatrix<f64> {
-        self.raw.at(values) * &self.mixing
+        product(&self.raw.at(values), &self.mixing)
     }
 }

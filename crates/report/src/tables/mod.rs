@@ -6,6 +6,7 @@ mod study;
 
 pub use bench::{benchmark, ranking};
 pub use fit::estimates;
+use simnuts_store::{Column, Frame};
 pub(crate) use study::{axes, extra_measures};
 pub use study::{calibration_verdict, failures, performance, read_summary, timings, warnings};
 
@@ -37,6 +38,48 @@ impl TextTable {
         }
         self
     }
+}
+
+/// Text to the left, and numbers to the right with the decimals that `spell` chooses for a column's name.
+pub fn plain(title: &str, frame: &Frame, spell: impl Fn(&str, f64) -> String) -> TextTable {
+    let labels = frame.columns.values().take_while(|own| !matches!(own, Column::Float(_))).count();
+    let cell = |(name, column): (&String, &Column), row: usize| match column {
+        Column::Float(values) if !values[row].is_nan() => spell(name, values[row]),
+        _ => column.text(row).into(),
+    };
+    let rows = (0..frame.rows()).map(|row| frame.columns.iter().map(|own| cell(own, row)).collect()).collect();
+    TextTable { rows, ..TextTable::new(title, frame.columns.keys(), labels) }
+}
+
+/// The probability of each hypothesis. No number of draws can show that one is 0 or 1.
+pub fn hypotheses(frame: &Frame) -> TextTable {
+    plain("Hypotheses", frame, |name, value| match value {
+        0.0 => "in no draw".into(),
+        1.0 => "in every draw".into(),
+        _ if name == "mcse" => short(value, 1),
+        0.5.. => short(value, (2.0 - (1.0 - value).log10()) as usize + 1),
+        _ => short(value, 3),
+    })
+}
+
+/// What `solve` has found.
+pub fn solution(frame: &Frame) -> TextTable {
+    let mut frame = frame.clone();
+    frame.columns.shift_remove("paragraph");
+    plain("Solution", &frame, |name, value| {
+        short(
+            value,
+            match name {
+                "mcse" => 2,
+                "achieved" => 3,
+                _ => 9,
+            },
+        )
+    })
+}
+
+pub(crate) fn is_share(measure: &str) -> bool {
+    ["power", "coverage", "type_1_error", "convergence", "warnings"].iter().any(|own| measure.contains(own))
 }
 
 /// A number to so many significant digits, without trailing zeros.

@@ -59,6 +59,8 @@ impl Shard {
 pub struct Job {
     /// Replaces the config's `replicates`, or its `max_replicates` with `until`.
     pub replicates: Option<u32>,
+    /// Replaces that in turn, with a number for each of the study's scenarios.
+    pub replicates_of_each: Vec<u32>,
     /// The scenarios, by their numbers in the folder. All by default.
     pub scenarios: Option<Ranges>,
     /// The methods' names. All by default.
@@ -161,6 +163,7 @@ impl Job {
         let mut assignments = Vec::new();
         for (turn, (scenario, place)) in places.into_iter().enumerate().filter(is_wanted).enumerate() {
             let estimated = &study.scenarios[scenario].estimated;
+            let replicates = self.replicates_of_each.get(scenario).copied().unwrap_or(replicates);
             let plan =
                 |&method: &usize| manifest.plan(place, &study.methods[method].entry, &estimated[method], replicates);
             let series = methods.iter().map(plan).collect::<Result<_>>()?;

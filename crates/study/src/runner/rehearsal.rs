@@ -27,7 +27,7 @@ fn try_method(study: &Study, scenario: usize, replicate: &Replicate, method: usi
             replicate.as_input(|input| function.rehearse(input, &replicate.context(method), listed.timeout))?
         }
     };
-    Ok(listed.matcher(&scenario.prepared).review(&names)?.into_iter().chain(warnings).collect())
+    Ok(listed.matcher(&scenario.estimated[method]).review(&names)?.into_iter().chain(warnings).collect())
 }
 
 /// A method that has not worked yet.

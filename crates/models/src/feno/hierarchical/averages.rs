@@ -9,7 +9,7 @@ use nalgebra::DMatrix;
 use simnuts_lanes::{Real, normal_cdf};
 use simnuts_sampler::diagnostics::mean_and_variance;
 
-use super::{C, U, V, population::Spread};
+use super::{C, U, V};
 use crate::{design::DesignMatrix, feno::NO_PARAMETERS, variable::Variable};
 
 /// The average is over at most this many participants, evenly spaced.
@@ -31,9 +31,9 @@ impl<T: Real> World<T> {
         Self { rows: blocks.collect(), column_means: matrix.row_mean().data.into(), count: matrix.nrows() as f64 }
     }
 
-    /// The means of (v, c, u).
-    fn means(&self, coefficients: &[f64], spread: &Spread<f64>) -> [f64; 3] {
-        let (width, root, sd_c) = (self.column_means.len(), spread.root, spread.sds[0]);
+    /// The means of (v, c, u), given the `covariances` of each with c.
+    fn means(&self, coefficients: &[f64], covariances: [f64; 3]) -> [f64; 3] {
+        let (width, sd_c) = (self.column_means.len(), covariances[C].sqrt());
         let mills = T::vectorize(
             #[inline(always)]
             || {
@@ -51,7 +51,7 @@ impl<T: Real> World<T> {
         [V, C, U].map(|k| {
             let before: f64 =
                 self.column_means.iter().zip(&coefficients[k * width..]).map(|(x, slope)| x * slope).sum();
-            before + (root[k][V] * root[C][V] + root[k][C] * root[C][C]) / sd_c * mills
+            before + covariances[k] / sd_c * mills
         })
     }
 }
@@ -87,7 +87,7 @@ fn changes(design: &DesignMatrix) -> Vec<(String, usize, Change)> {
     each.collect()
 }
 
-pub(super) fn names(design: &DesignMatrix) -> impl Iterator<Item = String> {
+pub(in crate::feno) fn names(design: &DesignMatrix) -> impl Iterator<Item = String> {
     changes(design)
         .into_iter()
         .flat_map(|(name, ..)| NO_PARAMETERS.map(|parameter| format!("average.{parameter}.{name}")))
@@ -117,11 +117,34 @@ impl<T: Real> Averages<T> {
         Self(changes(design).into_iter().map(contrast).collect())
     }
 
-    pub fn report(&self, coefficients: &[f64], spread: &Spread<f64>, reported: &mut Vec<f64>) {
+    /// `sds` and `correlations` are those of (`ca`, `log_caw`, `log_daw`).
+    pub fn report(&self, coefficients: &[f64], sds: [f64; 3], correlations: [f64; 3], reported: &mut Vec<f64>) {
+        let [with_caw, with_daw] = [0, 1].map(|k| correlations[k] * sds[0] * sds[k + 1]);
+        let covariances = [with_daw, sds[0] * sds[0], with_caw + with_daw];
         for contrast in &self.0 {
-            let [from, to] = contrast.worlds.each_ref().map(|world| world.means(coefficients, spread));
+            let [from, to] = contrast.worlds.each_ref().map(|world| world.means(coefficients, covariances));
             let [v, c, u] = [V, C, U].map(|k| (to[k] - from[k]) / contrast.distance);
             reported.extend([c, u - v, v, u]);
         }
     }
+}
+
+/// The effects when the `coefficients` of `ca`, `log_caw` and `log_daw` are known, on the covariates' own scales.
+pub(in crate::feno) fn known(
+    design: &DesignMatrix,
+    coefficients: &[Vec<f64>; 3],
+    sds: [f64; 3],
+    correlations: [f64; 3],
+) -> Vec<f64> {
+    let [c, caw, v] = coefficients
+        .clone()
+        .map(|own| design.unscaling().solve_upper_triangular_unchecked(&nalgebra::DVector::from_vec(own)));
+    let mut effects = Vec::new();
+    Averages::<f64>::new(design).report(
+        &[v.as_slice(), c.as_slice(), (caw + &v).as_slice()].concat(),
+        sds,
+        correlations,
+        &mut effects,
+    );
+    effects
 }

@@ -8,7 +8,7 @@
 //! - `marginal` sums over the nodes, which may stay fixed or be placed afresh at every point;
 //! - `joint` samples every participant instead, and so is exact.
 
-mod averages;
+pub(super) mod averages;
 mod condense;
 mod integrand;
 mod joint;
@@ -131,7 +131,7 @@ impl<T: Real> Hierarchy<'_, T> {
         let (coefficients, spread) = (self.model.coefficients(x), self.model.spread(x));
         self.model.report(&coefficients, &spread, reported);
         if let Some(averages) = &self.averages {
-            averages.report(&coefficients, &spread, reported);
+            averages.report(&coefficients, spread.sds, spread.correlations, reported);
         }
     }
 }

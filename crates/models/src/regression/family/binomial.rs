@@ -2,6 +2,7 @@
 
 use simnuts_analysis::Random;
 use simnuts_lanes::Real;
+use statrs::function::factorial::ln_binomial;
 
 use super::{Distribution, Kind, Rows, Stratum, log_logistic};
 use crate::draw;
@@ -22,6 +23,10 @@ impl<const ONCE: bool> Distribution for Binomial<ONCE> {
                 (trials * log_chance - (trials - y) * eta, [trials * slope - (trials - y), T::zero(), T::zero()])
             },
         )[0]
+    }
+
+    fn constant(y: f64, trials: f64) -> f64 {
+        ln_binomial(trials as u64, y as u64)
     }
 
     fn draw(eta: f64, trials: f64, _: &[f64], rng: &mut Random) -> f64 {

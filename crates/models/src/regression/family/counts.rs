@@ -24,6 +24,10 @@ impl Distribution for Poisson {
         )[0]
     }
 
+    fn constant(y: f64, _: f64) -> f64 {
+        -ln_gamma(y + 1.0)
+    }
+
     fn draw(eta: f64, _: f64, _: &[f64], rng: &mut Random) -> f64 {
         draw::poisson(libm::exp(eta), rng)
     }
@@ -76,6 +80,10 @@ impl Distribution for NegativeBinomial {
             (value, by_own[0]) = (value + rows * term, by_own[0] + rows * slope);
         }
         value
+    }
+
+    fn constant(y: f64, _: f64) -> f64 {
+        -ln_gamma(y + 1.0)
     }
 
     fn draw(eta: f64, _: f64, own: &[f64], rng: &mut Random) -> f64 {

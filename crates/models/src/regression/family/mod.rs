@@ -66,6 +66,11 @@ pub(super) trait Distribution {
     /// A stratum's log-likelihood, up to a constant. Adds its gradient to `by_own`.
     fn log_likelihood<T: Real>(rows: impl Rows<T>, stratum: &Stratum, own: &[f64], by_own: &mut [f64]) -> f64;
 
+    /// That constant, for one row.
+    fn constant(_y: f64, _companion: f64) -> f64 {
+        0.0
+    }
+
     /// An outcome.
     fn draw(eta: f64, companion: f64, own: &[f64], rng: &mut Random) -> f64;
 
@@ -117,6 +122,10 @@ macro_rules! families {
 
             pub(crate) fn draw(self, eta: f64, companion: f64, own: &[f64], rng: &mut Random) -> f64 {
                 match self { $(Self::$Family => <$Distribution>::draw(eta, companion, own, rng),)* }
+            }
+
+            pub(super) fn constant(self, y: f64, companion: f64) -> f64 {
+                match self { $(Self::$Family => <$Distribution>::constant(y, companion),)* }
             }
 
             pub(super) fn link(self, y: f64, companion: f64) -> Option<f64> {

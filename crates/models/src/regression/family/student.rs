@@ -37,6 +37,10 @@ impl Distribution for Student {
         value + count * (ln_gamma(power) - ln_gamma(nu / 2.0) + tightness.ln() / 2.0)
     }
 
+    fn constant(_: f64, _: f64) -> f64 {
+        -std::f64::consts::PI.ln() / 2.0
+    }
+
     fn draw(eta: f64, _: f64, own: &[f64], rng: &mut Random) -> f64 {
         eta + own[0] * draw::student_t(own[1], rng)
     }

@@ -125,6 +125,10 @@ impl<const K: usize> OfSize<K> {
     #[inline(always)]
     fn gather(&self, columns: &[Vector<K>], values: &[f64], sums: &mut [Vector<K>]) {
         for (group, slots) in &self.runs {
+            if slots.len() == 1 {
+                sums[*group] += columns[slots.start] * values[slots.start];
+                continue;
+            }
             let ((columns, last_columns), (values, last_values)) =
                 (columns[slots.clone()].as_chunks::<4>(), values[slots.clone()].as_chunks::<4>());
             // Partial sums need not wait for each other.
@@ -143,6 +147,10 @@ impl<const K: usize> OfSize<K> {
     fn scatter(&self, columns: &[Vector<K>], effects: &[Vector<K>], values: &mut [f64]) {
         for (group, slots) in &self.runs {
             let own = effects[*group];
+            if slots.len() == 1 {
+                values[slots.start] += columns[slots.start].dot(&own);
+                continue;
+            }
             values[slots.clone()]
                 .iter_mut()
                 .zip(&columns[slots.clone()])

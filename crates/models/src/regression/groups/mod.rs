@@ -17,6 +17,7 @@ use super::{Family, Kind};
 use crate::{
     design::DesignMatrix,
     formula::{Formula, GroupTerm},
+    products::Product,
     variable::Variable,
 };
 
@@ -32,12 +33,30 @@ pub struct Grouped {
     pub levels: Vec<String>,
     /// The names of its columns.
     pub columns: Vec<String>,
+    /// The columns, as products of the formula's inputs.
+    pub(super) products: Vec<Product>,
     /// Each row's group.
     pub(super) codes: Vec<usize>,
     /// The columns, standardised as a design's are.
     pub(super) matrix: DMatrix<f64>,
     /// From effects on those to effects on the columns' own scales. It is upper triangular.
     pub(super) unscaling: DMatrix<f64>,
+}
+
+/// Each row's group, where a group is a combination of the columns `by`, and each group's label.
+pub(super) fn divide(by: &[usize], groupings: &[Variable]) -> (Vec<usize>, Vec<String>) {
+    // Each column in turn divides the groups so far. `firsts` has a row of each.
+    let rows = groupings[by[0]].rows();
+    let (mut codes, mut firsts) = (vec![0; rows], Vec::new());
+    for grouping in by.iter().map(|&place| &groupings[place]) {
+        let keys = (0..rows).map(|row| (codes[row], grouping.value(row) as usize, row)).sorted_unstable().collect_vec();
+        firsts.clear();
+        for same in keys.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            same.iter().for_each(|own| codes[own.2] = firsts.len());
+            firsts.push(same[0].2);
+        }
+    }
+    (codes, firsts.iter().map(|&row| by.iter().map(|&place| groupings[place].label(row)).join(":")).collect())
 }
 
 impl Grouped {
@@ -50,19 +69,7 @@ impl Grouped {
     ) -> Result<Self> {
         let name = term.by.iter().map(|&place| &formula.groupings[place]).join(":");
         let rows = groupings[term.by[0]].rows();
-        // Each column in turn divides the groups so far. `firsts` has a row of each.
-        let (mut codes, mut firsts) = (vec![0; rows], Vec::new());
-        for grouping in term.by.iter().map(|&place| &groupings[place]) {
-            let keys =
-                (0..rows).map(|row| (codes[row], grouping.value(row) as usize, row)).sorted_unstable().collect_vec();
-            firsts.clear();
-            for same in keys.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
-                same.iter().for_each(|own| codes[own.2] = firsts.len());
-                firsts.push(same[0].2);
-            }
-        }
-        let label = |&row: &usize| term.by.iter().map(|&place| groupings[place].label(row)).join(":");
-        let levels = firsts.iter().map(label).collect_vec();
+        let (codes, levels) = divide(&term.by, groupings);
         require!(levels.len() > 1, "`{name}` has only one group, so it can have no group effects");
 
         let used = term.terms.iter().flatten().copied().sorted().dedup().collect_vec();
@@ -93,6 +100,10 @@ impl Grouped {
             name,
             levels,
             codes,
+            products: design.products[first..]
+                .iter()
+                .map(|own| own.iter().map(|&(input, level)| (used[input], level)).collect())
+                .collect(),
             columns: design.names[first..].into(),
             unscaling: design.unscaling().view((first, first), (width, width)).into(),
             matrix: design.matrix.columns(first, width).into(),
@@ -103,7 +114,7 @@ impl Grouped {
         self.columns.len()
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
+    pub(super) fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
         (0..self.width()).flat_map(|a| (a + 1..self.width()).map(move |b| (a, b)))
     }
 

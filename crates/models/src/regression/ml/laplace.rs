@@ -109,5 +109,12 @@ pub(super) fn fit(layout: Layout) -> Result<Solution> {
     // As in lme4's glmer.nb, the shape is taken as known.
     let known = usize::from(model.family == Family::NegativeBinomial);
     let information = found.information.remove_rows(layout.linear(), known).remove_columns(layout.linear(), known);
-    Ok(Solution { has_converged: found.has_converged, ..layout.solution("Laplace", values, &inverse(&information)) })
+    let all = inverse(&information);
+    let (first, scales) = (layout.linear(), model.noise_count() - known);
+    let solution = layout.solution("Laplace", values, &all);
+    Ok(Solution {
+        has_converged: found.has_converged,
+        covariance: all.remove_rows(first, scales).remove_columns(first, scales),
+        ..solution
+    })
 }

@@ -7,6 +7,7 @@
 //! | any other | maximum likelihood, with Laplace's approximation for any groups |
 
 mod cox;
+mod delta;
 mod fixed;
 mod laplace;
 mod newton;
@@ -14,6 +15,7 @@ mod normal;
 mod system;
 
 use anyhow::Result;
+pub use delta::marginal_effects;
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use simnuts_store::require;
@@ -37,6 +39,9 @@ pub struct Solution {
     pub std_errors: Vec<f64>,
     /// The same, where a t distribution applies.
     pub degrees_of_freedom: Vec<f64>,
+    satterthwaite: Option<normal::Satterthwaite>,
+    /// That of the standardised locations and slopes and, where they bear on a mean, of the groups' roots, row by row.
+    covariance: DMatrix<f64>,
     /// Whether the search ended at a maximum.
     pub has_converged: bool,
     /// Whether some coefficient has no finite estimate.
@@ -144,6 +149,8 @@ impl<'a> Layout<'a> {
                 .map(|own| own.sqrt())
                 .collect(),
             degrees_of_freedom: Vec::new(),
+            satterthwaite: None,
+            covariance: covariance.into(),
             has_converged: true,
             is_unbounded: covariance.diagonal().iter().any(|&variance| variance > UNBOUNDED * UNBOUNDED),
             singular: singular.map(|own| own.0.name.clone()).unique().collect(),

@@ -11,7 +11,7 @@ use super::{
     newton::{inverse, maximise_values},
     system::System,
 };
-use crate::regression::Values;
+use crate::regression::{Values, groups::condense};
 
 /// Where a slope between groups differs from that within them, REML has a second maximum. So a search begins from each
 /// peak along these ratios of the groups' sds to sigma.
@@ -63,12 +63,40 @@ impl Gls {
     }
 }
 
+/// What the degrees of freedom of any contrast follow from.
+pub(super) struct Satterthwaite {
+    residual: f64,
+    /// The derivatives of the coefficients' covariance by θ, and the covariance of θ.
+    slopes: Vec<DMatrix<f64>>,
+    of_theta: DMatrix<f64>,
+}
+
+impl Satterthwaite {
+    /// For a contrast of the standardised coefficients, which has this `variance`.
+    pub fn of(&self, contrast: &DVector<f64>, variance: f64) -> f64 {
+        // Given θ, the log of sigma² has the variance 2 / residual. The rest comes through θ.
+        let slopes = DVector::from_iterator(
+            self.slopes.len(),
+            self.slopes.iter().map(|own| contrast.dot(&(own * contrast)) / variance),
+        );
+        self.residual / (1.0 + self.residual * slopes.dot(&(&self.of_theta * &slopes)) / 2.0)
+    }
+
+    fn added_to(self, solution: Solution, layout: Layout) -> Solution {
+        let unscaling = layout.unscaling();
+        let of_row = |(row, error): (usize, &f64)| self.of(&unscaling.row(row).transpose(), error * error);
+        let degrees_of_freedom = solution.std_errors.iter().enumerate().map(of_row).collect();
+        Solution { degrees_of_freedom, satterthwaite: Some(self), ..solution }
+    }
+}
+
 pub(super) fn least_squares(layout: Layout) -> Result<Solution> {
     let both = columns_and_outcome(layout);
     let freedom = (both.nrows() - layout.linear()) as f64;
     let (x, covariance) = Gls { root: both.qr().unpack_r().transpose(), freedom }.estimates();
     let solution = layout.solution("least squares", layout.values(x.as_slice()), &covariance);
-    Ok(Solution { degrees_of_freedom: vec![freedom; layout.linear()], ..solution })
+    Ok(Satterthwaite { residual: freedom, slopes: Vec::new(), of_theta: DMatrix::zeros(0, 0) }
+        .added_to(solution, layout))
 }
 
 struct Profile<'a> {
@@ -76,32 +104,35 @@ struct Profile<'a> {
     both: DMatrix<f64>,
     products: DMatrix<f64>,
     ones: Vec<f64>,
+    freedom: f64,
 }
 
 impl Profile<'_> {
     /// The fit at θ, the log of the system's determinant, and the effects v that fit each column and the outcome.
     fn at(&mut self, theta: &[f64]) -> Option<(Gls, f64, DMatrix<f64>)> {
         self.system.set_theta(theta);
-        let (log_determinant, (rows, columns)) = (self.system.factorise(&self.ones), self.both.shape());
+        let (log_determinant, rows) = (self.system.factorise(&self.ones), self.both.nrows());
         let sides = DMatrix::from_columns(
             &self.both.as_slice().chunks(rows).map(|own| self.system.transposed(own)).collect_vec(),
         );
         let mut solved = sides.clone();
         self.system.solve(solved.as_mut_slice());
         let root = (&self.products - sides.transpose() * &solved).cholesky()?.unpack();
-        Some((Gls { root, freedom: (rows + 1 - columns) as f64 }, log_determinant, solved))
+        Some((Gls { root, freedom: self.freedom }, log_determinant, solved))
     }
 }
 
 pub(super) fn reml(layout: Layout) -> Result<Solution> {
-    let (both, groups) = (columns_and_outcome(layout), &layout.model.groups);
-    let system = System::new(groups, &(0..both.nrows()).map(Some).collect_vec(), both.ncols())?;
+    let (both, groups) = condense(&columns_and_outcome(layout), &layout.model.groups);
+    let freedom = (layout.model.rows.len() - layout.linear()) as f64;
+    let system = System::new(&groups, &(0..both.nrows()).map(Some).collect_vec(), both.ncols())?;
     let ladder = RELATIVE_SDS.map(|sd| DVector::from_vec(system.start(sd)));
     let sds = groups
         .iter()
         .flat_map(|own| std::iter::repeat_n((own.levels.len() as f64).powf(-0.5), own.width() * (own.width() + 1) / 2));
     let root = DMatrix::from_diagonal(&DVector::from_iterator(ladder[0].len(), sds));
-    let mut profile = Profile { system, products: both.transpose() * &both, ones: vec![1.0; both.nrows()], both };
+    let mut profile =
+        Profile { system, products: both.transpose() * &both, ones: vec![1.0; both.nrows()], both, freedom };
     let mut restricted = |theta: &[f64]| {
         profile.at(theta).map_or(f64::NAN, |(fit, log_determinant, _)| fit.restricted() - log_determinant / 2.0)
     };
@@ -112,18 +143,14 @@ pub(super) fn reml(layout: Layout) -> Result<Solution> {
     let found =
         found.filter(|own| own.value.is_finite()).max_by(|a, b| a.value.total_cmp(&b.value)).context(NO_NOISE)?;
 
-    // Given θ, the log of sigma² has the variance 2 / freedom. The rest comes through θ.
-    let unscaling = layout.unscaling();
-    let mut log_variances = |k: usize, step: f64| {
+    let mut covariance_at = |k: usize, step: f64| {
         let mut theta = found.x.clone();
         theta[k] += step;
-        let covariance = profile.at(theta.as_slice()).context(NO_NOISE)?.0.estimates().1;
-        anyhow::Ok((&unscaling * covariance).component_mul(&unscaling).column_sum().map(f64::ln))
+        anyhow::Ok(profile.at(theta.as_slice()).context(NO_NOISE)?.0.estimates().1)
     };
-    let slopes =
-        |k: usize| anyhow::Ok((log_variances(k, DIFFERENCE)? - log_variances(k, -DIFFERENCE)?) / (2.0 * DIFFERENCE));
-    let slopes = DMatrix::from_columns(&(0..found.x.len()).map(slopes).collect::<Result<Vec<_>>>()?);
-    let through_theta = (&slopes * inverse(&found.information)).component_mul(&slopes).column_sum();
+    let slope =
+        |k: usize| anyhow::Ok((covariance_at(k, DIFFERENCE)? - covariance_at(k, -DIFFERENCE)?) / (2.0 * DIFFERENCE));
+    let slopes = (0..found.x.len()).map(slope).try_collect()?;
 
     let (fit, _, solved) = profile.at(found.x.as_slice()).context(NO_NOISE)?;
     let (x, covariance) = fit.estimates();
@@ -131,9 +158,6 @@ pub(super) fn reml(layout: Layout) -> Result<Solution> {
     let relative = profile.system.roots(found.x.as_slice());
     let effects = profile.system.effects(&relative, (v * layout.standard.1).as_slice());
     let values = Values { roots: relative.iter().map(|root| root * values.scales[0]).collect(), effects, ..values };
-    Ok(Solution {
-        degrees_of_freedom: through_theta.iter().map(|own| 2.0 / (2.0 / fit.freedom + own)).collect(),
-        has_converged: found.has_converged,
-        ..layout.solution("REML", values, &covariance)
-    })
+    let solution = Solution { has_converged: found.has_converged, ..layout.solution("REML", values, &covariance) };
+    Ok(Satterthwaite { residual: freedom, slopes, of_theta: inverse(&found.information) }.added_to(solution, layout))
 }

@@ -3,14 +3,16 @@
 use anyhow::Result;
 use itertools::Itertools;
 use nalgebra::DMatrix;
+use rand::SeedableRng;
 use simnuts_sampler::{
-    LogDensity, Whitening,
+    LogDensity, Random, Whitening,
     optimize::{Limits, climb, find_modes, measure_curvature},
+    standard_normal,
 };
 
 use super::RegressionPosterior;
 use crate::regression::{
-    Grouped, Kind,
+    Family, Grouped, Kind,
     groups::{Effects, Linearisation},
     likelihood::slopes_and_curvatures,
 };
@@ -34,10 +36,7 @@ impl LogDensity for Leading<'_> {
     }
 
     fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
-        let mut slopes = vec![0.0; self.0.dim()];
-        let value = self.0.log_density(&self.0.at_conditional_means(x), &mut slopes);
-        gradient.copy_from_slice(&slopes[..self.1]);
-        value
+        self.0.log_density(x, gradient)
     }
 
     fn names(&self) -> Vec<String> {
@@ -46,8 +45,27 @@ impl LogDensity for Leading<'_> {
 }
 
 impl RegressionPosterior<'_> {
-    fn at_conditional_means(&self, leading: &[f64]) -> Vec<f64> {
-        leading.iter().copied().pad_using(self.dim(), |_| 0.0).collect()
+    /// The number of coordinates, with those of any effects that are integrated out.
+    pub(super) fn whole_dim(&self) -> usize {
+        self.parts[2].end + self.grouped.as_ref().map_or(0, |own| own.0.dim())
+    }
+
+    /// With normal errors and one term, its coordinates are standard normal whatever the others are. The density at zero
+    /// is then exactly the marginal one, and the effects can be drawn afterwards.
+    pub(super) fn integrates_effects(&self) -> bool {
+        self.model.family == Family::Gaussian && self.model.groups.len() == 1
+    }
+
+    pub(super) fn at_conditional_means(&self, leading: &[f64]) -> Vec<f64> {
+        let mut x = leading.to_vec();
+        x.resize(self.whole_dim(), 0.0);
+        x
+    }
+
+    /// With draws for the effects that are integrated out. The position seeds them, so all that is made of a draw agrees.
+    pub(super) fn with_drawn_effects(&self, x: &[f64]) -> Vec<f64> {
+        let mut rng = Random::seed_from_u64(x.iter().fold(0, |seed: u64, own| seed.rotate_left(17) ^ own.to_bits()));
+        x.iter().copied().pad_using(self.whole_dim(), |_| standard_normal(&mut rng)).collect()
     }
 
     fn tightness(&self, own: &[f64]) -> f64 {

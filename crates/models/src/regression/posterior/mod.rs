@@ -27,6 +27,7 @@ use simnuts_sampler::{
 
 use super::{
     Family, Regression, RegressionPriors, Values,
+    after::Margins,
     family::Location,
     groups::Effects,
     likelihood::{self, Likelihood},
@@ -79,6 +80,8 @@ pub struct RegressionPosterior<'a> {
     grouped: Option<(Effects, Whitening)>,
     /// Whether the group effects are published, so that they fall under the convergence rule.
     pub publishes_effects: bool,
+    /// Marginal effects, which are reported after the parameters.
+    pub margins: Option<&'a Margins>,
 }
 
 impl<'a> RegressionPosterior<'a> {
@@ -137,6 +140,7 @@ impl<'a> RegressionPosterior<'a> {
             lines,
             grouped: None,
             publishes_effects: false,
+            margins: None,
             priors,
         };
         if !model.smooths.is_empty() {
@@ -269,23 +273,33 @@ impl<'a> RegressionPosterior<'a> {
 
     /// The parameters at the coordinates `x`.
     pub fn values(&self, x: &[f64]) -> Values {
+        let effects = self.effects_at(&self.with_drawn_effects(x)).1.into_iter().map(|own| own * self.unit).collect();
+        Values { effects, ..self.values_without_effects(x) }
+    }
+
+    fn values_without_effects(&self, x: &[f64]) -> Values {
         let mut numbers = vec![0.0; self.parts[2].end + 1];
         let values = self.values_without_penalised(x, &mut numbers);
         let mut rotated = numbers[1 + self.parts[0].len()..].iter().map(|w| w * self.unit);
         let penalised = self.rotations.iter().map(|rotation| {
             rotation * DVector::from_iterator(rotation.ncols(), rotated.by_ref().take(rotation.ncols()))
         });
-        let effects = self.effects_at(x).1.into_iter().map(|own| own * self.unit).collect();
-        Values { penalised: penalised.collect(), effects, ..values }
+        Values { penalised: penalised.collect(), ..values }
     }
 }
 
 impl LogDensity for RegressionPosterior<'_> {
     fn dim(&self) -> usize {
-        self.parts[2].end + self.grouped.as_ref().map_or(0, |own| own.0.dim())
+        self.grouped.as_ref().filter(|_| self.integrates_effects()).map_or(self.whole_dim(), |own| own.1.dim())
     }
 
     fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
+        if x.len() < self.whole_dim() {
+            let mut slopes = vec![0.0; self.whole_dim()];
+            let value = self.log_density(&self.at_conditional_means(x), &mut slopes);
+            gradient.copy_from_slice(&slopes[..x.len()]);
+            return value;
+        }
         let ([slopes, penalised, scales], priors) = (&self.parts, &self.priors);
         let mut scratch = vec![0.0; 2 * (scales.end + 1)];
         let (numbers, adjoints) = scratch.split_at_mut(scales.end + 1);
@@ -365,11 +379,14 @@ impl LogDensity for RegressionPosterior<'_> {
     }
 
     fn names(&self) -> Vec<String> {
-        self.model.parameter_names()
+        self.model.parameter_names().into_iter().chain(self.margins.iter().flat_map(|own| own.names.clone())).collect()
     }
 
     fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
         self.model.report(&self.values_without_penalised(x, &mut vec![0.0; self.parts[2].end + 1]), reported);
+        if let Some(margins) = self.margins {
+            margins.report(&self.model.parameters(&self.values_without_effects(x)), reported);
+        }
     }
 
     fn start(&self, rng: &mut Random) -> Vec<f64> {
