@@ -7,7 +7,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 
-use crate::{bench, compare, init, replay, run, simulate, submit, summarize};
+use crate::{bench, compare, init, replay, run, simulate, solve, submit, summarize};
 
 /// Fast Bayesian fits and simulation studies.
 #[derive(Parser)]
@@ -40,6 +40,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run a simulation study, or whatever its folder still lacks
     Run(run::Args),
+    /// Find the sample size, or any other setting, at which a measure such as power reaches a target
+    Solve(solve::Args),
     /// Show what a study has done, lacks and failed at
     #[command(after_help = "Example:\n  simnuts status results")]
     Status {

@@ -14,6 +14,7 @@ mod replay;
 mod results;
 mod run;
 mod simulate;
+mod solve;
 mod submit;
 mod summarize;
 mod terminal;
@@ -73,6 +74,7 @@ fn execute(matches: &ArgMatches, registry: &Registry) -> Result<Ending> {
         Command::Fit => {
             return fit::fit(matches.subcommand_matches("fit").expect("it is the command"), registry, threads);
         }
+        Command::Solve(args) => return solve::solve(args, registry, threads),
         Command::Compare(args) => compare::compare(&args),
         Command::Run(args) => run::run(&args, registry, threads),
         Command::Status { dir } => inspect::status(&dir, registry),

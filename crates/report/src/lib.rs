@@ -9,6 +9,7 @@ mod fit;
 mod page;
 mod plot;
 mod posterior;
+mod solution;
 mod study;
 mod study_details;
 pub mod tables;
@@ -36,7 +37,7 @@ pub fn write(folder: &Path, unlisted: Unlisted) -> Result<PathBuf> {
     // No other process replaces a table while it is read.
     let (path, _lock) = (folder.join("report.html"), lock_folder(folder)?);
     let page = if has("summary.parquet") {
-        study::page(folder)?
+        solution::current(folder)?.map_or_else(|| study::page(folder), |own| solution::page(folder, &own))?
     } else if has("bench.parquet") {
         bench::page(&Frame::read(&folder.join("bench.parquet"))?)?
     } else {

@@ -27,6 +27,7 @@ mod replay;
 mod replicate;
 mod runner;
 mod sheet;
+mod solve;
 mod status;
 mod study;
 mod summarize;
@@ -46,5 +47,6 @@ pub use runner::{Forecast, Job, Monitor, Shard, WORKER_ARGUMENT, WORKER_THREAD, 
 pub use simnuts_analysis::{
     Context, Design, Estimate, Fit, Generator, Method, NoOptions, Outcome, RANK_DRAWS, Random, Registry, Status,
 };
+pub use solve::{Goal, Target};
 pub use status::Progress;
 pub use study::Study;
