@@ -4,9 +4,9 @@ These functions drive the `simnuts` program and read its results, so they give t
 """
 
 from ._command import InputError, SimnutsError, SimnutsWarning
-from ._fit import fit_fanova, fit_feno, fit_regression, fit_stan
+from ._fit import compare, fit_fanova, fit_feno, fit_regression, fit_stan
 from ._results import Fit, Study, read_results
-from ._study import run_study
+from ._study import run_study, solve_study
 
 __all__ = [
     "Fit",
@@ -14,10 +14,12 @@ __all__ = [
     "SimnutsError",
     "SimnutsWarning",
     "Study",
+    "compare",
     "fit_fanova",
     "fit_feno",
     "fit_regression",
     "fit_stan",
     "read_results",
     "run_study",
+    "solve_study",
 ]

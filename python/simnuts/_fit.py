@@ -7,10 +7,13 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._command import flags, run
-from ._results import Fit
+from ._results import Fit, read
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Folder = str | os.PathLike[str] | None
 
@@ -60,9 +63,13 @@ def fit(model: str, data: Any, out: Folder, quiet: bool, options: Mapping[str, A
         if isinstance(options.get("init"), Mapping | list | tuple):
             Path(scratch, "init.json").write_text(json.dumps(options["init"], default=as_json))
             options = {**options, "init": f"{scratch}/init.json"}
+        if not isinstance(options.get("predict"), str | os.PathLike | None):
+            write_data(options["predict"], Path(scratch, "new.parquet"))
+            options = {**options, "predict": f"{scratch}/new.parquet"}
         given = {"out": os.fspath(folder), **options, **({"data": os.fspath(data)} if program else {})}
         arguments = ["fit", model, *flags(given), "--", program or os.fspath(data)]
         aliases = {f"{scratch}/data.{kind}": "the data" for kind in ("parquet", "json")}
+        aliases[f"{scratch}/new.parquet"] = "the rows to predict"
         return Fit(folder, run(arguments, quiet, aliases), owner)
 
 
@@ -87,6 +94,10 @@ def fit_regression(
     `data` is a data frame, a dict of columns, or a file's path. A categorical keeps its order, so its first level is
     the reference. `prior` is such as `{"coefficients": "normal(0, 1)"}`. Any other flag of `simnuts fit regression` is
     a further argument, with `_` for `-`. Without `out`, the files last as long as the result.
+
+    `effects="arm"` adds marginal means, differences and ratios to the estimates, and `by="sex"` does so in subgroups.
+    `hypothesis="average.arm[new] < 0"`, `predict=new_data` and `loo=True` add `hypotheses`, `predictions` and `loo` to
+    the `tables`.
 
     A fit that has not converged gives a `SimnutsWarning`, and its `converged` is false.
     """
@@ -146,3 +157,17 @@ def fit_stan(
         options["set"] = {name: json.dumps(value, default=as_json) for name, value in options["set"].items()}
     own = {"keep": keep, "init": init, "level": level, "seed": seed}
     return fit("stan", {} if data is None else data, out, quiet, own | options, os.fspath(model))
+
+
+def compare(fits: Mapping[str, Fit | str | os.PathLike[str]] | Sequence[Fit | str | os.PathLike[str]]) -> pd.DataFrame:
+    """Compares regressions that were fitted with `loo=True` by how well they predict, the best first.
+
+    `fits` is a dict of fits or their folders by name, or a list of them, which are then numbered from 1.
+    """
+    named = fits.items() if isinstance(fits, Mapping) else enumerate(fits, 1)
+    pairs = [(os.fspath(own.path if isinstance(own, Fit) else own), str(name)) for name, own in named]
+    with tempfile.TemporaryDirectory(prefix="simnuts-") as scratch:
+        path = Path(scratch, "comparison.parquet")
+        names = flags({"name": [name for _, name in pairs], "out": path})
+        run(["compare", *names, "--", *(folder for folder, _ in pairs)], True, {})
+        return read(path)

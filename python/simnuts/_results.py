@@ -52,6 +52,9 @@ class Study(Results):
         super().__init__(path, printed, owner)
         self.summary: pd.DataFrame = read(self.path / "summary.parquet")
         """A row for each scenario, method, parameter, subset and measure, with its value and Monte Carlo error."""
+        solved = self.path / "solution.parquet"
+        self.solution: pd.DataFrame | None = read(solved) if solved.exists() else None
+        """What `solve_study` has found: a row for each scenario and method."""
         # A later run replaces these files, but one that is open stays as it was.
         paths = [self.path / f"{name}.parquet" for name in ("estimates", "outcomes")]
         self._files = {path.stem: path.open("rb") for path in paths if path.exists()}
@@ -87,9 +90,9 @@ class Fit(Results):
 
         # The folder may hold other files too.
         listed = (read_metadata(self.path / "estimates.parquet").metadata or {}).get(b"tables", b"draws").decode()
-        paths = [self.path / f"{name}.parquet" for name in ["estimates", *listed.splitlines()]]
+        paths = [self.path / f"{name}.parquet" for name in ["estimates", *listed.splitlines()] if name != "term_draws"]
         self.tables: dict[str, pd.DataFrame] = {path.stem: read(path) for path in paths if path.exists()}
-        """Every table, by the stem of its file's name."""
+        """Every table but `term_draws`, by the stem of its file's name."""
         self.estimates: pd.DataFrame = self.tables["estimates"]
         """A row for each method and parameter."""
         self.converged: bool = bool((self.estimates["status"] == "ok").all())
@@ -101,6 +104,13 @@ class Fit(Results):
         if "draws" not in self.tables:
             raise SimnutsError("none of the fit's methods makes draws")
         return self.tables["draws"]
+
+    @cached_property
+    def term_draws(self) -> pd.DataFrame:
+        """The draws of the smooths' coefficients and of the groups' effects, which can be many."""
+        if not (self.path / "term_draws.parquet").exists():
+            raise SimnutsError("the fit has no draws of smooths or group effects")
+        return read(self.path / "term_draws.parquet")
 
     def to_arviz(self) -> Any:
         """The draws and the sampler's statistics, for ArviZ."""

@@ -79,6 +79,39 @@ def write_config(config: dict[str, Any], generate: Function | str, methods: Any,
     return arguments
 
 
+def drive(
+    command: str,
+    generate: Function | str | os.PathLike[str],
+    methods: Any,
+    settings: Mapping[str, Any] | None,
+    grid: Any,
+    keys: Mapping[str, Any],
+    job: Mapping[str, Any],
+    out: str | os.PathLike[str] | None,
+    quiet: bool,
+) -> Study:
+    """Runs a command on a config with these `keys`, with the flags of the `job`."""
+    config: dict[str, Any] = {key: value for key, value in keys.items() if value is not None}
+    owner = tempfile.TemporaryDirectory(prefix="simnuts-") if out is None else None
+    folder = owner.name if owner else out or ""
+    if isinstance(generate, os.PathLike):
+        generate = os.fspath(generate)
+    with tempfile.TemporaryDirectory(prefix="simnuts-") as scratch:
+        if isinstance(generate, str) and generate.lower().endswith(".toml"):
+            if isinstance(methods, Mapping) or callable(methods) or not isinstance(grid, Mapping | None):
+                raise InputError("with a config, `methods` lists the names to run, and `grid` is a dict of axes")
+            config |= {f"settings.{key}": value for key, value in (settings or {}).items()}
+            config |= {f"grid.{key}": value for key, value in blocks(grid or {}).items()}
+            changes = {key: toml(value) for key, value in config.items()}
+            arguments = [os.path.join(".", generate), *flags({"set": changes, "methods": methods})]
+        else:
+            config |= {"settings": settings or {}, "grid": [] if grid is None else blocks(grid)}
+            arguments = write_config(config, generate, methods, Path(scratch))
+        aliases = {f"{scratch}/study.toml": "the study", f"{BUNDLE}:": ""}
+        printed = run([command, *arguments, *flags({"out": os.fspath(folder), **job})], quiet, aliases)
+    return Study(folder, printed, owner)
+
+
 def run_study(
     generate: Function | str | os.PathLike[str],
     methods: Mapping[str, Method] | Sequence[Method] | Function | None = None,
@@ -111,24 +144,33 @@ def run_study(
     An interrupt saves the finished fits, and the same call carries on.
     """
     keys = {"seed": seed, "level": level, "test": test, "margin": margin, "calibration": calibration}
-    config: dict[str, Any] = {key: value for key, value in keys.items() if value is not None}
-    owner = tempfile.TemporaryDirectory(prefix="simnuts-") if out is None else None
-    folder = owner.name if owner else out or ""
-    if isinstance(generate, os.PathLike):
-        generate = os.fspath(generate)
-    with tempfile.TemporaryDirectory(prefix="simnuts-") as scratch:
-        if isinstance(generate, str) and generate.lower().endswith(".toml"):
-            if isinstance(methods, Mapping) or callable(methods) or not isinstance(grid, Mapping | None):
-                raise InputError("with a config, `methods` lists the names to run, and `grid` is a dict of axes")
-            config |= {f"settings.{key}": value for key, value in (settings or {}).items()}
-            config |= {f"grid.{key}": value for key, value in blocks(grid or {}).items()}
-            changes = {key: toml(value) for key, value in config.items()}
-            arguments = [os.path.join(".", generate), *flags({"set": changes, "methods": methods})]
-        else:
-            config |= {"settings": settings or {}, "grid": [] if grid is None else blocks(grid)}
-            arguments = write_config(config, generate, methods, Path(scratch))
-        count = None if replicates is None else f"{replicates:.15g}"
-        job = {"replicates": count, "until_mcse": until_mcse, "redo": redo, "threads": threads}
-        aliases = {f"{scratch}/study.toml": "the study", f"{BUNDLE}:": ""}
-        printed = run(["run", *arguments, *flags({"out": os.fspath(folder), **job})], quiet, aliases)
-    return Study(folder, printed, owner)
+    count = None if replicates is None else f"{replicates:.15g}"
+    job = {"replicates": count, "until_mcse": until_mcse, "redo": redo, "threads": threads}
+    return drive("run", generate, methods, settings, grid, keys, job, out, quiet)
+
+
+def solve_study(
+    generate: Function | str | os.PathLike[str],
+    methods: Mapping[str, Method] | Sequence[Method] | Function | None = None,
+    *,
+    setting: str,
+    target: Mapping[str, float] | str,
+    settings: Mapping[str, Any] | None = None,
+    grid: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    level: float | None = None,
+    test: str | None = None,
+    margin: float | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Study:
+    """Finds the value of a `setting`, such as "n", at which a measure reaches a `target`, such as `{"power": 0.9}`.
+
+    The search starts from that setting's value in `settings`. The result's `solution` has the answer for each scenario
+    and method. Any other flag of `simnuts solve`, such as `parameter`, `precision` or `range`, is a further argument.
+    The rest are as for `run_study`.
+    """
+    keys = {"seed": seed, "level": level, "test": test, "margin": margin}
+    job = {"for": setting, "target": target, **options}
+    return drive("solve", generate, methods, settings, grid, keys, job, out, quiet)

@@ -44,7 +44,7 @@ fit <- function(model, data, out, quiet, options, program = NULL) {
   out <- path.expand(if (is.null(out)) tempfile("simnuts-") else out)
   dir.create(scratch <- tempfile("simnuts-"))
   on.exit(unlink(scratch, recursive = TRUE))
-  files <- file.path(scratch, c("data.parquet", "data.json", "init.json"))
+  files <- file.path(scratch, c("data.parquet", "data.json", "init.json", "new.parquet"))
   if (!is.null(program) && is.list(data) && !is.data.frame(data)) {
     writeLines(if (length(data)) json(data) else "{}", files[[2L]], useBytes = TRUE)
     data <- files[[2L]]
@@ -57,9 +57,13 @@ fit <- function(model, data, out, quiet, options, program = NULL) {
     writeLines(json(options[["init"]]), files[[3L]])
     options[["init"]] <- files[[3L]]
   }
+  if (is.list(options[["predict"]])) {
+    write_data(options[["predict"]], files[[4L]])
+    options[["predict"]] <- files[[4L]]
+  }
   if (!is.null(program)) options[["data"]] <- path.expand(data)
   arguments <- c("fit", model, flags(c(list(out = out), options)), "--", path.expand(c(program, data)[[1L]]))
-  printed <- run(arguments, quiet, structure(list("the data", "the data", "init"), names = files))
+  printed <- run(arguments, quiet, structure(list("the data", "the data", "init", "the rows to predict"), names = files))
   new_fit(out, printed)
 }
 
@@ -85,4 +89,15 @@ fit_fanova <- function(data, ..., level = 0.95, seed = 1, out = NULL, quiet = FA
 fit_stan <- function(model, data = list(), ..., set = NULL, level = 0.95, seed = 1, out = NULL, quiet = FALSE) {
   options <- list(set = vapply(as.list(set), json, ""), level = level, seed = seed, ...)
   fit("stan", data, out, quiet, options, program = model)
+}
+
+compare <- function(...) {
+  fits <- list(...)
+  labels <- vapply(as.list(substitute(list(...)))[-1L], function(own) as_line(own)[[1L]], "", USE.NAMES = FALSE)
+  labels[nzchar(names(fits))] <- names(fits)[nzchar(names(fits))]
+  folders <- vapply(fits, function(own) if (is.character(own)) path.expand(own) else own$path, "", USE.NAMES = FALSE)
+  path <- tempfile("simnuts-", fileext = ".parquet")
+  on.exit(unlink(path))
+  run(c("compare", flags(list(name = strtrim(labels, 60L), out = path)), "--", folders), TRUE, NULL)
+  read_table(path)
 }

@@ -21,7 +21,7 @@ new_study <- function(path, printed = NULL) {
       read_table(file)
     })
   }
-  lapply(c("summary", "estimates", "outcomes"), offer)
+  lapply(c("summary", "estimates", "outcomes", "solution"), offer)
   structure(study, class = "simnuts_study")
 }
 
@@ -31,6 +31,7 @@ new_fit <- function(path, printed = NULL) {
   metadata <- nanoparquet::read_parquet_metadata(file.path(path, "estimates.parquet"))
   notes <- metadata$file_meta_data$key_value_metadata[[1L]]
   names <- c("estimates", strsplit(c(notes$value[notes$key == "tables"], "draws")[[1L]], "\n", fixed = TRUE)[[1L]])
+  names <- setdiff(names, "term_draws")
   files <- structure(file.path(path, paste0(names, ".parquet")), names = names)
   tables <- lapply(files[file.exists(files)], read_table)
   fit <- list(
@@ -38,6 +39,12 @@ new_fit <- function(path, printed = NULL) {
     tables = tables, path = path, report = file.path(path, "report.html"), printed = printed
   )
   structure(fit, class = "simnuts_fit")
+}
+
+term_draws <- function(fit) {
+  path <- file.path(fit$path, "term_draws.parquet")
+  if (!file.exists(path)) fail("the fit has no draws of smooths or group effects")
+  read_table(path)
 }
 
 read_results <- function(path) {

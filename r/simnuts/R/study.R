@@ -83,14 +83,14 @@ write_config <- function(config, generate, methods, folder) {
   c(file.path(folder, "study.toml"), "--directory=.", source)
 }
 
-run_study <- function(generate, methods = NULL, settings = NULL, grid = NULL, replicates = NULL, out = NULL,
-                      seed = NULL, level = NULL, test = NULL, margin = NULL, calibration = NULL, until_mcse = NULL,
-                      redo = NULL, threads = NULL, quiet = FALSE) {
-  if (is.function(methods)) {
-    name <- if (is.name(substitute(methods))) deparse(substitute(methods)) else "method"
-    methods <- structure(list(methods), names = name)
-  }
-  config <- list(seed = seed, level = level, test = test, margin = margin, calibration = calibration)
+# One function alone is called what the user calls it.
+named <- function(methods, expression) {
+  if (!is.function(methods)) return(methods)
+  structure(list(methods), names = if (is.name(expression)) deparse(expression) else "method")
+}
+
+# Runs a command on a config with the keys of `config`, with the flags of the `job`.
+drive <- function(command, generate, methods, settings, grid, config, job, out, quiet) {
   config <- config[lengths(config) > 0L]
   out <- path.expand(if (is.null(out)) tempfile("simnuts-") else out)
   dir.create(scratch <- tempfile("simnuts-"))
@@ -107,8 +107,22 @@ run_study <- function(generate, methods = NULL, settings = NULL, grid = NULL, re
     if (length(grid)) config$grid <- blocks(grid)
     arguments <- write_config(config, generate, methods, scratch)
   }
-  job <- list(out = out, replicates = replicates, until_mcse = until_mcse, redo = redo, threads = threads)
   aliases <- structure(list("the study", ""), names = c(file.path(scratch, "study.toml"), paste0(bundle, ":")))
-  printed <- run(c("run", arguments, flags(job)), quiet, aliases)
+  printed <- run(c(command, arguments, flags(c(list(out = out), job))), quiet, aliases)
   new_study(out, printed)
+}
+
+run_study <- function(generate, methods = NULL, settings = NULL, grid = NULL, replicates = NULL, out = NULL,
+                      seed = NULL, level = NULL, test = NULL, margin = NULL, calibration = NULL, until_mcse = NULL,
+                      redo = NULL, threads = NULL, quiet = FALSE) {
+  config <- list(seed = seed, level = level, test = test, margin = margin, calibration = calibration)
+  job <- list(replicates = replicates, until_mcse = until_mcse, redo = redo, threads = threads)
+  drive("run", generate, named(methods, substitute(methods)), settings, grid, config, job, out, quiet)
+}
+
+solve_study <- function(generate, methods = NULL, ..., setting, target, settings = NULL, grid = NULL, out = NULL,
+                        seed = NULL, level = NULL, test = NULL, margin = NULL, quiet = FALSE) {
+  config <- list(seed = seed, level = level, test = test, margin = margin)
+  job <- list(`for` = setting, target = target, ...)
+  drive("solve", generate, named(methods, substitute(methods)), settings, grid, config, job, out, quiet)
 }

@@ -26,7 +26,9 @@ fit_fanova(data, ..., level = 0.95, seed = 1, out = NULL, quiet = FALSE)
 \item{\dots}{Any flag that \command{simnuts fit MODEL --help} lists, with \code{_} for \code{-}. For example
   \code{prior = c(coefficients = "normal(0, 1)")}, \code{reference = c(arm = "placebo")}, \code{weights = "count"},
   \code{ml = TRUE} for the frequentist fit as well, \code{ess = 4000} or
-  \code{overwrite = TRUE}. \code{fit_fanova} takes its columns as \code{response}, \code{time}, \code{id} and \code{group}.}
+  \code{overwrite = TRUE}. \code{effects = "arm"} adds marginal means, differences and ratios to the estimates, and \code{by = "sex"}
+  gives them in subgroups. \code{hypothesis = "average.arm[new] < 0"}, \code{predict = new_data} and \code{loo = TRUE} add
+  \code{hypotheses}, \code{predictions} and \code{loo} to the \code{tables}. \code{fit_fanova} takes its columns as \code{response}, \code{time}, \code{id} and \code{group}.}
 \item{level}{The probability inside each interval.}
 \item{seed}{The seed of the sampler.}
 \item{out}{The folder for the results. By default a temporary one.}

@@ -66,6 +66,20 @@ counts <- fit_regression(breaks ~ wool + (1 | tension), warpbreaks, poisson, ml 
 plain <- coef(glm(breaks ~ wool + tension, poisson, warpbreaks))[["woolB"]]
 stopifnot(abs(c(coef(counts)[["wool[B]"]], coef(counts, "ml")[["wool[B]"]]) - plain) < 0.01)
 stopifnot(nrow(counts$tables$groups) == 6)
+line <- fit_regression(
+  dist ~ speed, cars, effects = "speed=10,20", hypothesis = "speed > 4", predict = data.frame(speed = c(10, 20)),
+  loo = TRUE, threads = 1, quiet = TRUE
+)
+stopifnot(all.equal(diff(line$tables$predictions$estimate), coef(line)[["average.speed[20]"]]))
+stopifnot(all.equal(line$tables$hypotheses$probability, mean(line$draws$speed > 4)), ncol(term_draws(counts)) == 6)
+stopifnot(compare(flat = fit_regression(dist ~ 1, cars, loo = TRUE, quiet = TRUE), line)$fit == c("line", "flat"))
+two <- function(n) list(data = list(a = rnorm(n), b = rnorm(n, 1)), truth = c(gap = 1))
+student <- function(data) data.frame(parameter = "gap", estimate = 0, p_value = t.test(data$a, data$b)$p.value)
+size <- solve_study(
+  two, student, setting = "n", target = c(power = 0.9), settings = list(n = 10), precision = 0.1, threads = 1,
+  quiet = TRUE
+)
+stopifnot(abs(log(size$solution$value / power.t.test(delta = 1, power = 0.9)$n)) < 0.2)
 if (requireNamespace("posterior", quietly = TRUE)) {
   draws <- posterior::as_draws_df(fit)
   stopifnot(posterior::nchains(draws) == 4, all.equal(mean(draws[["supp[OJ]"]]), effect$estimate))
