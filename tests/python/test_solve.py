@@ -36,6 +36,8 @@ def test_a_t_test_in_each_scenario_of_a_grid_and_resuming(scratch):
     for row in first.solution.itertuples():
         assert_near(row, root(lambda size, row=row: t_power(size, row.effect), 10, 1000))
         assert f"participants = {row.value:g}" in row.paragraph and row.paragraph[:40] in first.report.read_text()
+    curve = scratch.table("out/curve").query("scenario == 1 and n > 1000")
+    assert len(curve) and np.allclose(curve.smoothed, t_power(curve.value, 0.4), atol=0.015)
     assert first.solution.fits.max() < 25_000
     stored = sorted((scratch.folder / "out/pieces").iterdir())
     assert run().solution.equals(first.solution) and sorted((scratch.folder / "out/pieces").iterdir()) == stored

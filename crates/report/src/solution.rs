@@ -28,7 +28,8 @@ pub(crate) fn page(folder: &Path, solution: &Frame) -> Result<Markup> {
     let curve = Frame::read(&folder.join("curve.parquet"))?;
     let [scenario, method, measure, target, setting, value, low, high, paragraph] =
         columns(solution, ["scenario", "method", "measure", "target", "setting", "value", "low", "high", "paragraph"])?;
-    let [of_scenario, of_method, x, y, mcse] = columns(&curve, ["scenario", "method", "value", "achieved", "mcse"])?;
+    let [of_scenario, of_method, x, y, mcse, smoothed] =
+        columns(&curve, ["scenario", "method", "value", "achieved", "mcse", "smoothed"])?;
     let title = |row: usize| format!("Scenario {}, {}", scenario.text(row), method.text(row));
     let panel = |row: usize| {
         let own = (0..curve.rows())
@@ -39,7 +40,10 @@ pub(crate) fn page(folder: &Path, solution: &Frame) -> Result<Markup> {
             (x.number(k), if is_share { end.clamp(0.0, 1.0) } else { end })
         };
         let (points, height) = (own.clone().map(|k| end(k, 0.0)).collect_vec(), target.number(row));
-        let mut marks = vec![Mark::Horizontal(height), Mark::FaintLine(0, points.clone())];
+        let mut marks = vec![
+            Mark::Horizontal(height),
+            Mark::Line(1, own.clone().map(|k| (x.number(k), smoothed.number(k))).collect()),
+        ];
         marks.extend([
             Mark::Segments(0, own.map(|k| [end(k, -1.0), end(k, 1.0)]).collect()),
             Mark::Points(0, points.clone()),
@@ -57,7 +61,8 @@ pub(crate) fn page(folder: &Path, solution: &Frame) -> Result<Markup> {
         };
         Panel::new(title(row), across, Axis::linear(measure.text(row)), marks)
     };
-    let caption = "The measure at each value that was tried, with two Monte Carlo errors either way. Dashed lines mark the \
+    let caption = "The measure at each value that was tried, with two Monte Carlo errors either way, and a \
+                   local fit through them. Dashed lines mark the \
                    target and the answer, and the dark bar the answer's interval.";
     let body = html! {
         (page::table(&tables::solution(solution)))

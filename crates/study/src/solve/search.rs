@@ -149,6 +149,13 @@ impl Search {
             .collect()
     }
 
+    /// The measure at a value that was tried, from a line through the points around it.
+    pub fn smoothed(&self, value: f64) -> f64 {
+        let around = self.measured(|own| (own / value).ln().abs() <= FLANK_DISTANCES[2]);
+        let line = Line::flat(self.link.of(self.target)).through(&around, self.link, false);
+        self.link.back(line.at(value.ln()).0).0
+    }
+
     /// How far a measure is above the target, in standard errors.
     fn excess(&self, found: &Value) -> f64 {
         let target = self.link.of(self.target);

@@ -197,6 +197,7 @@ pub(super) fn tables(study: &Study, goal: &Goal, solved: &[Solved]) -> [(&'stati
         .with("value", Column::floats(points.clone().map(|own| own.0.sign * own.1)))
         .with("achieved", Column::floats(points.clone().map(|own| own.2.value)))
         .with("mcse", Column::floats(points.clone().map(|own| own.2.mcse)))
+        .with("smoothed", Column::floats(points.clone().map(|own| own.0.search.smoothed(own.1))))
         .with("n", Column::counts(points.map(|own| own.2.n as usize)));
     [("curve", curve), ("solution", solution)]
 }
