@@ -63,7 +63,8 @@ fit <- function(model, data, out, quiet, options, program = NULL) {
   }
   if (!is.null(program)) options[["data"]] <- path.expand(data)
   arguments <- c("fit", model, flags(c(list(out = out), options)), "--", path.expand(c(program, data)[[1L]]))
-  printed <- run(arguments, quiet, structure(list("the data", "the data", "init", "the rows to predict"), names = files))
+  aliases <- structure(list("the data", "the data", "init", "the rows to predict"), names = files)
+  printed <- run(arguments, quiet, aliases)
   new_fit(out, printed)
 }
 
