@@ -42,3 +42,22 @@ def test_the_page_on_packages(scratch, r_library):
     scratch.write("page.R", blocks("packages.md", "r")[0])
     assert "posterior" in scratch(f"{sys.executable} page.py")
     assert "supp[VC]" in scratch(f"R_LIBS={r_library} Rscript page.R")
+
+
+@pytest.mark.parametrize("page", ["after-a-fit.md", "simulating.md"])
+def test_the_pages_on_regression(scratch, page):
+    if page == "simulating.md":
+        scratch.write("study.toml", blocks(page, "toml")[0])
+        scratch("simnuts run study.toml --out results --replicates 2")
+        assert set(scratch.estimates("results").status) == {"ok"}
+    else:
+        assert "elpd_diff" in scratch(f"set -e\n{blocks(page, 'sh')[0]}")
+
+
+def test_the_page_on_sample_size(scratch):
+    (clinics, feno), shown = blocks("sample-size.md", "sh"), blocks("sample-size.md", "text")
+    scratch.write("clinics.toml", blocks("sample-size.md", "toml")[0])
+    scratch(f'ln -s "$REPO/tests" . && set -e\n{clinics}{feno.strip()} --precision 0.5')
+    for folder, text in zip(["size", "feno-size"], shown, strict=True):
+        found, value = scratch.table(f"{folder}/solution").iloc[0], float(text.splitlines()[2].split()[6])
+        assert abs(found.value - value) < found.high - found.low
