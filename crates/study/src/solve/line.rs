@@ -70,10 +70,14 @@ impl Line {
         (self.height + self.slope * distance, (self.height_variance + self.slope_variance * distance * distance).sqrt())
     }
 
-    /// The line through `points`, by Fisher scoring from this one. It may keep this one's slope.
+    /// The line through `points`, by Fisher scoring. It may keep this one's slope.
     pub fn through(mut self, points: &[(f64, Value)], link: Link, keeps_its_slope: bool) -> Self {
-        for _ in 0..ROUNDS {
-            let working: Vec<_> = points.iter().map(|(x, found)| (*x, link.working(found, self.at(*x).0))).collect();
+        // As in R's glm, it begins at each point's own share. From a line far off them it would diverge.
+        let own = |found: &Value| (found.value * f64::from(found.n) + 0.5) / (f64::from(found.n) + 1.0);
+        for round in 0..ROUNDS {
+            let is_first = round == 0 && link == Link::Probit;
+            let near = |x: f64, found: &Value| if is_first { link.of(own(found)) } else { self.at(x).0 };
+            let working: Vec<_> = points.iter().map(|(x, found)| (*x, link.working(found, near(*x, found)))).collect();
             let sum = |term: &dyn Fn(f64, f64) -> f64| {
                 working.iter().map(|&(x, (y, weight))| weight * term(x, y)).sum::<f64>()
             };

@@ -353,6 +353,16 @@ mod tests {
     }
 
     #[test]
+    fn a_steep_curve_is_solved_from_any_start() {
+        let curve = |effect: f64| Link::Probit.back(3.241_516 * effect / 850.0 - 1.959_964).0;
+        for seed in 0..600 {
+            let (answer, fits) = solve(curve, [100.0, 130.0, 170.0, 9000.0][seed as usize % 4], seed);
+            let Answer::Found { values: [_, value, _], .. } = answer else { panic!("seed {seed}") };
+            assert!((value / 850.0 - 1.0).abs() < 0.05 && fits < 15_000, "seed {seed}: {value} from {fits}");
+        }
+    }
+
+    #[test]
     fn a_curve_that_levels_off_short_of_the_target_is_out_of_reach() {
         for seed in 0..100 {
             let (answer, fits) = solve(|size| 0.86 * size / (size + 20.0), 100.0, seed);
