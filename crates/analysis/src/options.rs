@@ -32,6 +32,11 @@ pub fn normalized(settings: &Settings) -> Settings {
     settings.iter().map(|(key, value)| (key.clone(), plain(value))).collect()
 }
 
+/// A number rounded to so many significant digits.
+pub fn significant(value: f64, digits: usize) -> f64 {
+    format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
+}
+
 /// A setting as a person would write it.
 pub fn describe(value: &Value) -> String {
     match value {

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use anyhow::{Context, Result};
 use num_dual::Dual64;
-use simnuts_analysis::Random;
+use simnuts_analysis::{Random, options::significant};
 use simnuts_store::{bad_input, did_you_mean, require};
 
 use crate::{Number, draw};
@@ -121,7 +121,7 @@ impl FromStr for Prior {
 
 impl fmt::Display for Prior {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let short = |x: f64| format!("{x:.3e}").parse::<f64>().unwrap_or(x);
+        let short = |x: f64| significant(x, 4);
         match *self {
             Self::Normal(a, b) => write!(f, "normal({}, {})", short(a), short(b)),
             Self::StudentT(1.0, b, c) => write!(f, "cauchy({}, {})", short(b), short(c)),

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use itertools::Itertools;
 use nalgebra::DMatrix;
 use serde_json::{Value, json};
+use simnuts_analysis::options::significant;
 use simnuts_sampler::diagnostics::{mean_and_variance, quantile};
 
 use super::{
     Covariate, Grouping,
     marginal::Marginal,
-    spelling::{inline, key, number},
+    spelling::{inline, key},
 };
 use crate::variable::Variable;
 
@@ -36,10 +37,6 @@ const SHARED: f64 = 0.8;
 
 /// A column of groups: its name, and each row's group from 0.
 type Groups = (String, Vec<usize>);
-
-fn rounded(value: f64, digits: usize) -> f64 {
-    number(value, digits).parse().unwrap_or(value)
-}
 
 fn line(name: &str, value: impl serde::Serialize) -> String {
     format!("{} = {}", key(name), inline(&json!(value)))
@@ -82,7 +79,7 @@ pub(crate) fn describe_groups(groups: &[Groups]) -> (Vec<String>, Option<&String
         let mut grouping = match place.and_then(|place| chain.get(place + 1)) {
             Some(outer) => Grouping {
                 within: Some(outer.0.clone()),
-                each: Some(rounded(count(own) as f64 / count(outer) as f64, 8)),
+                each: Some(significant(count(own) as f64 / count(outer) as f64, 8)),
                 ..Grouping::default()
             },
             None => Grouping { count: Some(count(own)), crossed: place.is_none(), ..Grouping::default() },
@@ -90,7 +87,7 @@ pub(crate) fn describe_groups(groups: &[Groups]) -> (Vec<String>, Option<&String
         if place == Some(0) {
             let (size, variance) = mean_and_variance(&members(own).iter().map(|rows| rows.len() as f64).collect_vec());
             let spread = Some(variance.sqrt() / size).filter(|&own| own > NEARLY_EVEN).unwrap_or(0.0);
-            (grouping.size, grouping.size_cv) = (Some(rounded(size, 8)), rounded(spread.min(3.0), 2));
+            (grouping.size, grouping.size_cv) = (Some(significant(size, 8)), significant(spread.min(3.0), 2));
         }
         line(&own.0, grouping)
     };
@@ -111,7 +108,7 @@ fn with_levels(variable: &Variable) -> Covariate {
 fn distribution(variable: &Variable, sorted: &[f64], keeps_its_range: bool) -> Covariate {
     let (count, (mean, variance), blank) = (sorted.len() as f64, mean_and_variance(sorted), with_levels(variable));
     if let Some(tally) = tally(variable, sorted) {
-        let shares = tally.iter().map(|own| rounded(own.0 as f64 / count, 3)).collect_vec();
+        let shares = tally.iter().map(|own| significant(own.0 as f64 / count, 3)).collect_vec();
         let values = tally.iter().filter(|_| blank.levels.is_empty()).map(|own| own.1).collect_vec();
         return match tally.iter().all(|own| (own.0 as f64 - count / tally.len() as f64).abs() <= 1.0) {
             true => Covariate { values, balanced: true, ..blank },
@@ -122,7 +119,7 @@ fn distribution(variable: &Variable, sorted: &[f64], keeps_its_range: bool) -> C
     let skewness = sorted.iter().map(|own| (own - mean).powi(3)).sum::<f64>() / count / variance.powf(1.5);
     let digits = 4 + (mean.abs() / variance.sqrt()).max(1.0).log10().ceil() as usize;
     if !keeps_its_range && skewness.abs() < NEARLY_SYMMETRIC {
-        return Covariate { mean: Some(rounded(mean, digits)), sd: Some(rounded(variance.sqrt(), 4)), ..blank };
+        return Covariate { mean: Some(significant(mean, digits)), sd: Some(significant(variance.sqrt(), 4)), ..blank };
     }
     let mut quantiles = (0..QUANTILES).map(|k| quantile(sorted, k as f64 / (QUANTILES - 1) as f64)).collect_vec();
     // A straight line out to one extreme value would fatten the tail, so each end keeps its stretch's mean instead.
@@ -132,7 +129,7 @@ fn distribution(variable: &Variable, sorted: &[f64], keeps_its_range: bool) -> C
     quantiles[last] =
         end(&sorted[sorted.len() - size..], quantiles[last - 1]).clamp(quantiles[last - 1], quantiles[last]);
     Covariate {
-        quantiles: quantiles.iter().map(|&own| rounded(own, digits)).collect(),
+        quantiles: quantiles.iter().map(|&own| significant(own, digits)).collect(),
         whole: sorted.iter().all(|own| own.fract() == 0.0),
         ..blank
     }
@@ -279,7 +276,7 @@ pub(crate) fn describe_covariates(columns: &[(String, Variable, bool)], groups: 
                 None => {
                     let icc =
                         Some(intraclass_correlation(&values, &smallest)).filter(|&own| own >= WEAKEST_CORRELATION);
-                    own.icc.extend(icc.map(|icc| (chain[0].0.clone(), rounded(icc.min(0.99), 2))));
+                    own.icc.extend(icc.map(|icc| (chain[0].0.clone(), significant(icc.min(0.99), 2))));
                 }
             }
         }

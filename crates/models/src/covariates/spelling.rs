@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 use serde_json::Value;
+use simnuts_analysis::options::significant;
 
 /// A JSON string is a TOML one.
 pub(crate) fn quoted(text: &str) -> String {
@@ -18,7 +19,7 @@ pub(crate) fn key(name: &str) -> String {
 
 /// To so many significant digits.
 pub(crate) fn number(value: f64, digits: usize) -> String {
-    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
+    let rounded = significant(value, digits);
     if rounded == 0.0 || (1e-5..1e15).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
 }
 

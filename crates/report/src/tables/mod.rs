@@ -6,6 +6,7 @@ mod study;
 
 pub use bench::{benchmark, ranking};
 pub use fit::estimates;
+use simnuts_analysis::options::significant;
 use simnuts_store::{Column, Frame};
 pub(crate) use study::{axes, extra_measures};
 pub use study::{calibration_verdict, failures, performance, read_summary, timings, warnings};
@@ -84,7 +85,7 @@ pub(crate) fn is_share(measure: &str) -> bool {
 
 /// A number to so many significant digits, without trailing zeros.
 pub fn short(value: f64, digits: usize) -> String {
-    let rounded: f64 = format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
+    let rounded = significant(value, digits);
     match rounded.abs() {
         _ if value.is_nan() => String::new(),
         0.0 => "0".into(),

@@ -9,6 +9,7 @@ use std::f64::consts::LN_2;
 
 use anyhow::Result;
 use itertools::Itertools;
+use simnuts_analysis::options::significant;
 
 use super::line::{Line, Link};
 use crate::measures::Value;
@@ -86,8 +87,11 @@ impl Search {
 
     /// A value near `wanted` that is worth a scenario of its own. `round` chooses among whole steps.
     fn snapped(&self, wanted: f64, round: fn(f64) -> f64) -> f64 {
-        let tidy = |value: f64, digits: usize| format!("{value:.digits$e}").parse().unwrap_or(value);
-        if self.step > 0.0 { tidy(round(wanted / self.step).max(1.0) * self.step, 11) } else { tidy(wanted, 2) }
+        if self.step > 0.0 {
+            significant(round(wanted / self.step).max(1.0) * self.step, 12)
+        } else {
+            significant(wanted, 3)
+        }
     }
 
     /// The same within the range, which shrinks if the generator refuses it.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use serde_json::Value;
-use simnuts_analysis::options::{Settings, describe, set_path};
+use simnuts_analysis::options::{Settings, describe, set_path, significant};
 use simnuts_store::{Column, Frame};
 
 use super::{
@@ -43,10 +43,6 @@ fn listed(settings: &Settings) -> String {
     settings.iter().map(|(name, value)| format!("{name} = {}", describe(value))).join("; ")
 }
 
-fn tidy(value: f64, digits: usize) -> f64 {
-    format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
-}
-
 impl Solved<'_> {
     /// The low end, the value, the high end, and the measure with its error.
     fn numbers(&self) -> [f64; 5] {
@@ -69,9 +65,9 @@ impl Solved<'_> {
             (&goal.setting, self.parameter, measure.name().replace("ci_", "interval_").replace('_', " "));
         let spelt = |value: f64, digits| {
             if goal.target.link() == Link::Probit {
-                format!("{}%", tidy(100.0 * value, digits))
+                format!("{}%", significant(100.0 * value, digits))
             } else {
-                tidy(value, digits).to_string()
+                significant(value, digits).to_string()
             }
         };
         let [low, value, high, achieved, error] = self.numbers();
@@ -99,13 +95,13 @@ impl Solved<'_> {
                 tried.1
             );
         }
-        let (level, margin) = (tidy(100.0 * config.level, 6), config.margin);
+        let (level, margin) = (significant(100.0 * config.level, 6), config.margin);
         let test = match config.test {
             _ if !matches!(measure, Measure::Power | Measure::PowerWithFailures | Measure::Type1Error) => {
                 format!("with {level}% intervals")
             }
             Test::TwoSided if margin == 0.0 => {
-                format!("and a result counted as significant at the two-sided {}% level", tidy(100.0 - level, 6))
+                format!("and a result counted as significant at the two-sided {}% level", significant(100.0 - level, 6))
             }
             Test::TwoSided => {
                 format!("and a result counted as significant if its {level}% interval lay wholly beyond ±{margin}")
@@ -151,7 +147,7 @@ impl Solved<'_> {
         {
             sentences.push(format!(
                 "The {}% of fits that failed or did not converge were left out.",
-                tidy(100.0 * (1.0 - self.convergence), 2)
+                significant(100.0 * (1.0 - self.convergence), 2)
             ));
         }
         sentences.push(format!(

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
+use simnuts_analysis::options::significant;
 use simnuts_lanes::{Real, Task, dispatch};
 use simnuts_store::{option, require};
 
@@ -71,12 +72,7 @@ impl Expectations {
                 let events =
                     times.clone().filter(|own| *own.1 == 1.0).map(|own| *own.0).sorted_by(f64::total_cmp).collect_vec();
                 let last = times.map(|own| *own.0).reduce(f64::max).unwrap_or(f64::INFINITY);
-                let middle = || {
-                    events
-                        .get(events.len() / 2)
-                        .and_then(|own| format!("{own:.1e}").parse().ok())
-                        .map(|own: f64| own.min(last))
-                };
+                let middle = || events.get(events.len() / 2).map(|&own| significant(own, 2).min(last));
                 let time = time.or_else(middle).unwrap_or_default();
                 require!(
                     time > 0.0 && time <= last,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use simnuts_analysis::{
     Random,
-    options::{Settings, interpret},
+    options::{Settings, interpret, significant},
 };
 use simnuts_store::{Frame, Table, bad_input, did_you_mean, require};
 
@@ -186,11 +186,7 @@ impl Known {
         let mut values = Vec::new();
         margins.report(&self.parameters, &mut values);
         // Rounding must not make a constant effect differ between replicates.
-        Ok(margins
-            .names
-            .into_iter()
-            .zip(values.into_iter().map(|own| format!("{own:.8e}").parse().unwrap_or(own)))
-            .collect())
+        Ok(margins.names.into_iter().zip(values.into_iter().map(|own| significant(own, 9))).collect())
     }
 
     /// What a regression takes from the generator, if its `options` leave it open.
