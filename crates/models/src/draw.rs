@@ -56,6 +56,11 @@ pub fn student_t(degrees_of_freedom: f64, rng: &mut Random) -> f64 {
     normal(rng) / (2.0 * gamma(degrees_of_freedom / 2.0, rng) / degrees_of_freedom).sqrt()
 }
 
+/// Puts `items` in a random order.
+pub fn shuffle<T>(items: &mut [T], rng: &mut Random) {
+    (1..items.len()).for_each(|k| items.swap(k, (uniform(rng) * (k + 1) as f64) as usize));
+}
+
 /// Standard logistic.
 pub fn logistic(rng: &mut Random) -> f64 {
     let u = uniform(rng);

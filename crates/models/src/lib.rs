@@ -41,3 +41,16 @@ pub(crate) fn bisect(mut low: f64, mut high: f64, mut rising: impl FnMut(f64) ->
     }
     (low + high) / 2.0
 }
+
+/// The number of groups, given codes that count from 0.
+pub(crate) fn group_count(codes: &[usize]) -> usize {
+    codes.iter().max().map_or(0, |last| last + 1)
+}
+
+/// What a generator works out from its settings when it is first needed, or why it cannot.
+pub(crate) type Planned<T> = std::sync::OnceLock<Result<T, String>>;
+
+pub(crate) fn planned<T>(cell: &Planned<T>, make: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<&T> {
+    let made = cell.get_or_init(|| make().map_err(|error| format!("{error:#}")));
+    made.as_ref().map_err(|error| anyhow::anyhow!(error.clone()))
+}

@@ -43,7 +43,7 @@ fn line(name: &str, value: impl serde::Serialize) -> String {
 }
 
 fn count(groups: &Groups) -> usize {
-    groups.1.iter().max().map_or(0, |last| last + 1)
+    crate::group_count(&groups.1)
 }
 
 fn members(groups: &Groups) -> Vec<Vec<usize>> {

@@ -137,8 +137,8 @@ impl Layout {
         // The first takes its groups in turn. Any other is shuffled, or it could keep step with the first.
         for (turn, k) in crossed.into_iter().enumerate() {
             all[k] = (0..self.rows).map(|row| row % self.counts[k]).collect();
-            for row in (1..self.rows).filter(|_| turn > 0) {
-                all[k].swap(row, (draw::uniform(rng) * (row + 1) as f64) as usize);
+            if turn > 0 {
+                draw::shuffle(&mut all[k], rng);
             }
         }
         all

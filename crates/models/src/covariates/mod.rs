@@ -25,6 +25,8 @@ pub(crate) use spelling::{key, number, numbers, quoted};
 
 use crate::{Coding, draw, formula::Input, reader::Reader, variable::Variable};
 
+/// So many rows show every level of a category, unless it is too rare to be worth a coefficient.
+pub(crate) const TEMPLATE_ROWS: usize = 2000;
 const MOST_COVARIATES: usize = 500;
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -198,7 +200,7 @@ impl Block {
 
     fn draw(&self, each_row: &[usize], groups: &[Vec<usize>], frame: &mut Frame, rng: &mut Random) {
         let units = self.between.map_or(each_row, |place| &groups[place]);
-        let count = units.iter().max().map_or(0, |last| last + 1);
+        let count = crate::group_count(units);
         let own_share = |k: usize| 1.0 - self.clustering.iter().filter(|own| own.0 == k).map(|own| own.2).sum::<f64>();
         let own_sds = (0..self.marginals.len()).map(|k| own_share(k).sqrt()).collect_vec();
         let mut normals = DMatrix::from_fn(count, self.marginals.len(), |_, k| own_sds[k] * draw::normal(rng));

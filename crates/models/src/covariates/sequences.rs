@@ -52,9 +52,9 @@ impl Sequences {
     /// Each sequence goes to as near the same number of groups as can be.
     pub fn draw(&self, groups: &[Vec<usize>], frame: &mut Frame, rng: &mut Random) {
         let [runs, owners] = self.places.map(|place| &groups[place]);
-        let (count, sizes) = (owners.iter().max().map_or(0, |last| last + 1), runs.iter().counts());
+        let (count, sizes) = (crate::group_count(owners), runs.iter().counts());
         let (mut ranks, phase) = ((0..count).collect_vec(), draw::uniform(rng));
-        (1..count).for_each(|k| ranks.swap(k, (draw::uniform(rng) * (k + 1) as f64) as usize));
+        draw::shuffle(&mut ranks, rng);
         for Member { name, levels, sequences } in &self.members {
             let mut seen = vec![0; runs.len()];
             let values = runs.iter().zip(owners).map(|(run, &owner)| {

@@ -1,9 +1,6 @@
 //! The covariates of simulated participants.
 
-use std::{
-    path::Path,
-    sync::{Arc, OnceLock},
-};
+use std::{path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow, ensure};
 use itertools::Itertools;
@@ -15,7 +12,7 @@ use simnuts_store::Table;
 
 use crate::{
     Coding,
-    covariates::{Covariates, Described, Resampling},
+    covariates::{Covariates, Described, Resampling, TEMPLATE_ROWS},
     design::DesignMatrix,
     draw,
     formula::Formula,
@@ -24,8 +21,6 @@ use crate::{
 };
 
 const MOST_COLUMNS: usize = 60;
-/// So many participants show every level of a category, unless it is too rare to be worth a coefficient.
-const TEMPLATE_ROWS: usize = 2000;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -54,7 +49,7 @@ pub(super) struct Cohort {
     #[serde(flatten)]
     file: Resampling,
     #[serde(skip)]
-    plan: Arc<OnceLock<Result<Plan, String>>>,
+    plan: Arc<crate::Planned<Plan>>,
 }
 
 impl Default for Cohort {
@@ -102,10 +97,7 @@ impl Cohort {
     }
 
     fn plan(&self) -> Result<&Plan> {
-        self.plan
-            .get_or_init(|| self.make_plan().map_err(|error| format!("{error:#}")))
-            .as_ref()
-            .map_err(|error| anyhow!(error.clone()))
+        crate::planned(&self.plan, || self.make_plan())
     }
 
     /// The names of the design's columns.

@@ -54,7 +54,7 @@ pub struct Trial {
     #[serde(skip)]
     scales: OnceLock<Scales>,
     #[serde(skip)]
-    known: OnceLock<Result<Known, String>>,
+    known: crate::Planned<Known>,
 }
 
 impl Default for Trial {
@@ -189,8 +189,7 @@ impl Trial {
     }
 
     fn known(&self) -> Result<&Known> {
-        let known = self.known.get_or_init(|| self.make_known().map_err(|error| format!("{error:#}")));
-        known.as_ref().map_err(|error| anyhow::anyhow!(error.clone()))
+        crate::planned(&self.known, || self.make_known())
     }
 }
 

@@ -46,7 +46,7 @@ pub(in crate::regression) struct Linearisation<'a> {
 /// Σ left × rightᵀ over the slots that have each code, as a column for each.
 fn products_by(codes: &[usize], left: &DMatrix<f64>, right: &DMatrix<f64>) -> DMatrix<f64> {
     let (rows, size) = (left.nrows(), left.nrows() * right.nrows());
-    let mut sums = DMatrix::zeros(size, codes.iter().max().map_or(0, |last| last + 1));
+    let mut sums = DMatrix::zeros(size, crate::group_count(codes));
     for ((&code, left), right) in
         codes.iter().zip(left.as_slice().chunks(rows)).zip(right.as_slice().chunks(right.nrows()))
     {

@@ -1,8 +1,8 @@
 //! The generator `regression`.
 
-use std::{path::Path, sync::OnceLock};
+use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rand::SeedableRng;
@@ -14,15 +14,12 @@ use simnuts_store::{Column, Frame, Table, bad_input, did_you_mean, require};
 use super::known::{Curve, Known, Truth, flat};
 use crate::{
     Coding,
-    covariates::{Covariates, Described, Grouping, Layout, Resampling},
+    covariates::{Covariates, Described, Grouping, Layout, Resampling, TEMPLATE_ROWS},
     draw,
     formula::{Companion, Formula, Input, Transform},
     reader::Reader,
     regression::{Family, Kind, outcome::counts},
 };
-
-/// So many rows show every level of a category, unless it is too rare to be worth a coefficient.
-const TEMPLATE_ROWS: usize = 2000;
 
 /// A regression with known parameters, on covariates that are drawn afresh for each data set.
 #[derive(Serialize, Deserialize)]
@@ -50,7 +47,7 @@ pub struct RegressionScenario {
     dropout: f64,
     dropout_by: Option<String>,
     #[serde(skip)]
-    plan: OnceLock<Result<Plan, String>>,
+    plan: crate::Planned<Plan>,
 }
 
 impl Default for RegressionScenario {
@@ -178,10 +175,7 @@ impl RegressionScenario {
     }
 
     fn plan(&self) -> Result<&Plan> {
-        self.plan
-            .get_or_init(|| self.make_plan().map_err(|error| format!("{error:#}")))
-            .as_ref()
-            .map_err(|error| anyhow!(error.clone()))
+        crate::planned(&self.plan, || self.make_plan())
     }
 
     fn checked(&self) -> &Plan {
