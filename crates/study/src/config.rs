@@ -249,7 +249,7 @@ fn with_paths(block: Settings) -> Settings {
     block.into_iter().flat_map(axes).collect()
 }
 
-fn axis_values(values: &Value) -> &[Value] {
+pub(crate) fn axis_values(values: &Value) -> &[Value] {
     values.as_array().map_or(std::slice::from_ref(values), Vec::as_slice)
 }
 

@@ -37,7 +37,7 @@ impl fmt::Display for Precision {
 
 /// Follows one scenario's precision as its replicates grow.
 pub(crate) struct Watch {
-    tallies: Tallies,
+    pub tallies: Tallies,
     counted: u32,
 }
 
@@ -46,21 +46,28 @@ impl Watch {
         Self { tallies: Tallies::new(parameter_counts), counted: 0 }
     }
 
-    /// Whether replicates 1 to `last` give every method and parameter the precision.
-    pub fn is_reached(&mut self, folder: &Folder, series: &[u64], last: u32, goal: Precision) -> Result<bool> {
+    /// Brings the tallies up to replicate `last`, with all that `measure` needs.
+    pub fn count(&mut self, folder: &Folder, series: &[u64], last: u32, measure: Measure) -> Result<()> {
         let test = Criterion::of(&folder.manifest.config);
         folder.each_replicate(series, self.counted + 1..last + 1, |_, outcomes| {
             self.tallies.add(outcomes, test);
             Ok(())
         })?;
         self.counted = last;
-        if goal.measure == Measure::BiasEliminatedCoverage {
+        if measure == Measure::BiasEliminatedCoverage {
             self.tallies.0.iter_mut().flatten().flatten().for_each(Tally::begin_second_pass);
             folder.each_replicate(series, 1..last + 1, |_, outcomes| {
                 self.tallies.revisit(outcomes);
                 Ok(())
             })?;
         }
+        Ok(())
+    }
+
+    /// Whether replicates 1 to `last` give every method and parameter the precision.
+    pub fn is_reached(&mut self, folder: &Folder, series: &[u64], last: u32, goal: Precision) -> Result<bool> {
+        self.count(folder, series, last, goal.measure)?;
+        let test = Criterion::of(&folder.manifest.config);
         let is_precise = |tally: &Tally| match tally.measure_or_twin(goal.measure, test) {
             None => true,
             // The method converges but gives nothing to measure, such as an interval.

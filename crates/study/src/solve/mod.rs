@@ -19,9 +19,10 @@ use tables::Solved;
 
 use crate::{
     Build, Config, Folder, Job, Measure, Monitor, Study, Test,
+    config::axis_values,
     folder::CONTENTS,
     measures::{Criterion, Tally, Value},
-    summarize::{Fits, Tallies},
+    precision::Watch,
 };
 
 /// A search that starts from 0 begins here, on the side that the test is about.
@@ -138,19 +139,10 @@ impl Trials for Case<'_> {
             let (key, names) = (format!("{:032x}", scenario.key), &scenario.estimated[self.method]);
             let stored =
                 self.folder.manifest.scenarios.iter().find(|own| own.key == key).context("it has just been run")?;
-            let (series, mut tallies) = ([stored.plans[name].series], Tallies::new([names.len()].into_iter()));
-            self.folder.each_replicate(&series, 1..replicates + 1, |_, outcomes| {
-                tallies.add(outcomes, criterion);
-                Ok(())
-            })?;
-            if measure == Measure::BiasEliminatedCoverage {
-                self.folder.each_replicate(&series, 1..replicates + 1, |_, outcomes| {
-                    tallies.revisit(outcomes);
-                    Ok(())
-                })?;
-            }
-            let tally: &Tally =
-                &tallies.0[0][names.iter().position(|own| own == self.parameter).context("its parameters vary")?][0];
+            let mut watch = Watch::new([names.len()].into_iter());
+            watch.count(self.folder, &[stored.plans[name].series], replicates, measure)?;
+            let tally: &Tally = &watch.tallies.0[0]
+                [names.iter().position(|own| own == self.parameter).context("its parameters vary")?][0];
             let converged = tally
                 .measure(Measure::Convergence, criterion)
                 .map_or(0.0, |own| (own.value * f64::from(own.n)).max(0.0));
@@ -168,7 +160,7 @@ impl Goal {
     /// The config's own value of the setting becomes the start, even if it is an axis there.
     pub fn free(&self, config: &mut Config) {
         let values = config.grid.iter_mut().filter_map(|block| block.shift_remove(&self.setting)).collect_vec();
-        let values = values.iter().flat_map(|own| own.as_array().map_or(std::slice::from_ref(own), Vec::as_slice));
+        let values = values.iter().flat_map(axis_values);
         let largest = values.max_by(|a, b| a.as_f64().unwrap_or(0.0).abs().total_cmp(&b.as_f64().unwrap_or(0.0).abs()));
         config.settings.extend(largest.map(|own| (self.setting.clone(), own.clone())));
         config.grid.retain(|block| !block.is_empty());
