@@ -47,12 +47,13 @@ impl<S: Isa, E: Element> Real for Lanes<S, E> {
 
     #[inline(always)]
     fn at_least(self, floor: Self) -> Self {
-        self.if_below(floor, floor, self)
+        // Given a NaN, x86 returns the second operand and Arm returns the NaN.
+        Self(floor.0.max(self.0))
     }
 
     #[inline(always)]
     fn at_most(self, ceiling: Self) -> Self {
-        ceiling.if_below(self, ceiling, self)
+        Self(ceiling.0.min(self.0))
     }
 }
 

@@ -19,6 +19,8 @@ fn check<T: Real>(x: f64, precision: f64) {
     close("ln", lanes.abs().ln(), |x| x.abs().ln(), precision, 0.0);
     close("ln_1p", lanes.abs().ln_1p(), |x| x.abs().ln_1p(), precision, 0.0);
     assert!((-lanes.abs()).ln().lane(0).is_nan());
+    let nan = T::splat(f64::NAN);
+    assert!([nan.at_least(lanes), nan.at_most(lanes), nan.exp()].iter().all(|own| own.lane(0).is_nan()));
 
     fn cdf(z: f64) -> f64 {
         libm::erfc(-z / 2_f64.sqrt()) / 2.0
