@@ -77,6 +77,12 @@ pub trait LogDensity: Sync {
         None
     }
 
+    /// False if the gradient is only near that of the value, as a quadrature's may be. No step is then small enough
+    /// to keep the energy, so tuning does not look for one.
+    fn has_exact_gradient(&self) -> bool {
+        true
+    }
+
     /// Roughly the arithmetic operations in one gradient. A costly one may be replaced, along
     /// a trajectory, by an approximation.
     fn cost(&self) -> usize {

@@ -267,6 +267,10 @@ impl LogDensity for Counted<'_> {
         self.0.typical_scales()
     }
 
+    fn has_exact_gradient(&self) -> bool {
+        self.0.has_exact_gradient()
+    }
+
     fn cost(&self) -> usize {
         self.0.cost()
     }

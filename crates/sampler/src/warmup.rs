@@ -22,6 +22,8 @@ const ROUNDS: [usize; 4] = [12, 20, 40, 70];
 const TARGET_ACCEPTANCE: f64 = 0.85;
 /// The mean square of the force that a standard normal does not explain, below which it will do.
 const NEARLY_NORMAL: f64 = 0.06;
+/// With a gradient that is not exact, smaller steps than this gain too little. Refinement copes with stiff places.
+const LEAST_INEXACT_STEP: f64 = 0.35;
 
 /// What a round of warm-up saw, in whitened coordinates, with a column for each draw.
 pub(crate) struct Round {
@@ -93,6 +95,7 @@ pub(crate) fn explore(
     let mut positions = DMatrix::zeros(density.dim(), CHAINS * draws);
     let mut gradients = positions.clone();
     let (mut trajectory, mut total_acceptance) = (hmc.trajectory, 0.0);
+    let least_step = if density.has_exact_gradient() { 0.0 } else { LEAST_INEXACT_STEP };
     for draw in 0..draws {
         let mut acceptance = 0.0;
         for (index, chain) in chains.iter_mut().enumerate() {
@@ -105,7 +108,7 @@ pub(crate) fn explore(
         if adapt {
             // Robbins–Monro on the log of the step.
             let step_size = trajectory.step_size * ((acceptance - TARGET_ACCEPTANCE) * 4.0 / (draw as f64 + 4.0)).exp();
-            trajectory.step_size = step_size.min(FRAC_PI_2);
+            trajectory.step_size = step_size.clamp(least_step, FRAC_PI_2);
             trajectory.duration = trajectory.duration.min(trajectory.most_steps * step_size);
         }
     }
