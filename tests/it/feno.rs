@@ -51,6 +51,24 @@ fn the_joint_form_matches_stan_and_the_marginal_forms_participants() {
     assert!(distances.sum::<f64>() / 12_000.0 < 0.07);
 }
 
+/// Three flows say little about `log_daw`, so the posterior reaches an sd of zero and fixed nodes cannot serve.
+#[test]
+fn a_coreset_gives_the_joint_form_s_posterior() {
+    let scratch = Scratch::new();
+    scratch.run("simnuts simulate \"$REPO/sim-configs/feno.toml\" --scenario 6 --replicate 1 --set 'flows=[50,100,200]' --set participants=400 --out data.csv");
+    let [coreset, joint] = [("auto", "for a coreset of"), ("joint", "Took the joint form")].map(|(form, remark)| {
+        let ended =
+            scratch.run(&format!("simnuts fit feno data.csv --covariates x --ess 400 --form {form} --out {form}"));
+        assert!(ended.err.contains(remark), "{}", ended.err);
+        scratch.table(&format!("{form}/estimates"))
+    });
+    for (own, exact) in coreset.iter().zip(&joint) {
+        let variance = |row: &Row| number(row, "std_error").powi(2) / number(row, "ess_bulk");
+        let distance = (number(own, "estimate") - number(exact, "estimate")).abs();
+        assert!(distance < 4.0 * (variance(own) + variance(exact)).sqrt(), "{own:?} {exact:?}");
+    }
+}
+
 #[test]
 fn vague_priors_on_a_small_study_are_not_passed_off_as_converged() {
     let scratch = Scratch::new();

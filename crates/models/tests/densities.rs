@@ -5,6 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use rand::SeedableRng;
 use simnuts_analysis::{Generator, options::interpret};
 use simnuts_models::{
+    design::DesignMatrix,
     fanova::{CurvesTrial, FanovaPosterior, FanovaPriors},
     feno::{
         FenoData, FenoPriors, FenoScenario, Manoeuvre, Truncation,
@@ -51,7 +52,7 @@ fn uneven_feno(seed: u64) -> FenoData {
 
 fn near_the_guess(posterior: &mut dyn Posterior, seed: u64) -> Vec<f64> {
     let x = posterior.model().first_guess().draw(&mut Random::seed_from_u64(seed));
-    posterior.recentre(&x);
+    posterior.settle(&x);
     x
 }
 
@@ -65,14 +66,13 @@ proptest! {
         let model = Model { data, design: &data.design, priors, truncation, with_averages: false };
         let (mut scalar, mut vector) = (model.scalar_posterior(), model.posterior());
         let x = near_the_guess(&mut *scalar, seed);
-        vector.recentre(&x);
-        assert_gradient(&*scalar.fixed(Rule { log_daw: 5, ca: 3, log_jaw: 3 }, &x, None), &x, 1e-6);
-        let survey = Rule { log_daw: 13, ca: 3, log_jaw: 0 };
-        assert_gradient(&*scalar.fixed(Rule { log_daw: 6, ca: 3, log_jaw: 0 }, &x, Some(survey)), &x, 1e-6);
+        vector.settle(&x);
+        assert_gradient(&*scalar.fixed(Rule { log_daw: 5, ca: 3, log_jaw: 3 }, &x), &x, 1e-6);
+        assert_gradient(&*scalar.fixed(Rule { log_daw: 6, ca: 3, log_jaw: 0 }, &x), &x, 1e-6);
         let joint = scalar.joint(&scalar.model().first_guess());
         assert_gradient(&*joint, &joint.start(&mut Random::seed_from_u64(seed)), 1e-6);
 
-        // A block takes the wide rule as a whole, so the rule must be fine enough for that not to matter.
+        // A block refines its rule as a whole, so the rule must be fine enough for that not to matter.
         let fine = Rule { log_daw: 21, ca: 4, log_jaw: 0 };
         let [scalar_marginal, vector_marginal] = [&scalar, &vector].map(|posterior| posterior.moving(fine));
         prop_assert!((scalar_marginal.value(&x) - vector_marginal.value(&x)).abs() < 5e-3);
@@ -86,6 +86,22 @@ proptest! {
         let [expected, found] = [gradient(&*joint, &at(1)), gradient(&*vector.joint(&vector.model().first_guess()), &at(width))];
         prop_assert!((expected.rows(0, x.len()) - found.rows(0, x.len())).amax() < 1e-4 * expected.amax());
         prop_assert!((expected.sum() - found.sum()).abs() < 1e-4 * expected.amax());
+    }
+
+    #[test]
+    fn feno_participants_scores_add_up_to_a_weighted_posterior(seed: u64, log_jaw in prop_oneof![Just(0), Just(4)]) {
+        let (data, priors) = (&uneven_feno(seed), &FenoPriors::default());
+        let model = Model { data, design: &data.design, priors, truncation: Truncation::Joint, with_averages: false };
+        let (mut posterior, rule) = (model.scalar_posterior(), Rule { log_daw: 5, ca: 4, log_jaw });
+        let (x, weight) = (near_the_guess(&mut *posterior, seed), |who: usize| (who % 4) as f64 * 1.5);
+        let whole = |members: &[(usize, f64)]| {
+            let weighted = posterior.weighted(members);
+            gradient(&*weighted.moving(rule), &x).push(weighted.moving(rule).value(&x))
+        };
+        let members: Vec<_> = (0..37).map(|who| (who, weight(who))).collect();
+        let weights = DVector::from_iterator(37, posterior.members().into_iter().map(weight));
+        let (expected, found) = (whole(&members) - whole(&[]), posterior.scores(rule, &x) * weights);
+        prop_assert!((&expected - found).amax() < 1e-9 * expected.amax());
     }
 
     #[test]
@@ -113,6 +129,50 @@ proptest! {
         let (model, priors) = simulate::<RegressionCalibration>(&settings, seed);
         let posterior = RegressionPosterior::new(&model, &priors).unwrap();
         assert_gradient(&posterior, &posterior.start(&mut Random::seed_from_u64(seed)), 1e-6);
+    }
+}
+
+/// The log-likelihood of one participant, up to a constant, by a plain sum over the standardised θ.
+fn brute_force_log_likelihood(manoeuvres: &[Manoeuvre], reported: &[f64]) -> f64 {
+    const STEP: f64 = 0.04;
+    let [ca, log_caw, log_daw, _, sd_a, sd_b, sd_c, ab, ac, bc, sigma] = reported.try_into().unwrap();
+    let sds = Matrix3::from_diagonal(&Vector3::new(sd_a, sd_b, sd_c));
+    let root = sds * Matrix3::new(1.0, ab, ac, ab, 1.0, bc, ac, bc, 1.0).cholesky().unwrap().l();
+    // Midpoints, starting at the cut. The others are smooth, so far wider steps suit the last of them.
+    let axis = |from: f64, step: f64| (0..).map(move |k| from + step * (f64::from(k) + 0.5)).take_while(|&z| z < 6.0);
+    let (mut total, mut mass) = (0.0, 0.0);
+    for first in axis((-ca / sd_a).max(-6.0), STEP) {
+        for (second, third) in axis(-6.0, 2.0 * STEP).flat_map(|z| axis(-6.0, 3.0 * STEP).map(move |own| (z, own))) {
+            let z = Vector3::new(first, second, third);
+            let (theta, density) = (Vector3::new(ca, log_caw, log_daw) + root * z, (-z.norm_squared() / 2.0).exp());
+            let expected = |flow: f64| theta[1].exp() + (theta[0] - theta[1].exp()) * (-theta[2].exp() / flow).exp();
+            let squares: f64 = manoeuvres.iter().map(|own| (own.feno / expected(own.flow)).ln().powi(2)).sum();
+            (total, mass) = (total + density * (-squares / (2.0 * sigma * sigma)).exp(), mass + density);
+        }
+    }
+    (total / mass).ln()
+}
+
+#[test]
+fn the_marginal_likelihood_matches_a_brute_force_sum_even_where_the_covariance_is_nearly_singular() {
+    let data = &simulate::<FenoScenario>("participants = 20\nflows = [50, 100, 200]\nsigma = 0.2", 1);
+    let (design, priors) = (&DesignMatrix::intercept_only(20).unwrap(), &FenoPriors::default());
+    let mut posterior = Model { data, design, priors, truncation: Truncation::Joint, with_averages: false }.posterior();
+    // The last three before log sigma give log_daw a usual spread, almost none, and almost none of its own.
+    let population = |[a, b, c]: [f64; 3]| [2.5, 1.0, 6.0, -0.25, -0.4, 0.0, a, b, c, 0.2_f64.ln()];
+    let populations = [[0.9, -0.7, 1.8], [0.1, 0.1, 0.3], [1.0, -1.0, -0.3]].map(population);
+    posterior.settle(&populations[0]);
+    for rule in [Rule { log_daw: 6, ca: 6, log_jaw: 0 }, Rule { log_daw: 8, ca: 7, log_jaw: 5 }] {
+        let (members, density) = (posterior.members(), posterior.moving(rule));
+        for place in [0, 9, 19] {
+            let errors = populations.map(|x| {
+                let mut reported = Vec::new();
+                density.report(&x, &mut reported);
+                let expected = brute_force_log_likelihood(&data.manoeuvres[members[place]], &reported);
+                posterior.scores(rule, &x)[(x.len(), place)] - expected
+            });
+            assert!(errors.iter().all(|error| (error - errors[0]).abs() < 2e-3), "{rule}: {errors:?}");
+        }
     }
 }
 

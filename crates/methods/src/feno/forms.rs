@@ -1,6 +1,7 @@
 //! Chooses the cheapest form of the hierarchical model that is accurate, and samples it.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use simnuts_analysis::Problem;
 use simnuts_models::feno::hierarchical::{Model, Posterior, Rule};
@@ -10,24 +11,33 @@ use simnuts_sampler::{
 };
 use simnuts_store::option;
 
-use super::approximation::{MeasuredError, Reference};
+use super::{
+    accuracy::{MAX_ERROR, MeasuredError, at_each, fine_rule, measure},
+    coreset::{self, Plan},
+    fixed::{FIXED_RULE, Fixed},
+};
 
-/// The largest error, in posterior sds, at which the marginal form counts as accurate.
-const MAX_ERROR: f64 = 0.07;
-/// Rules whose nodes stay fixed, which serve while the posterior is narrow. Each comes with the share
-/// of the posterior beyond its reach at which the next rule becomes cheaper.
-const FIXED_RULES: [(Rule, f64); 3] = [
-    (Rule { log_daw: 6, ca: 3, log_jaw: 0 }, 0.025),
-    (Rule { log_daw: 8, ca: 4, log_jaw: 0 }, 0.07),
-    (Rule { log_daw: 12, ca: 6, log_jaw: 0 }, 0.2),
-];
-/// Rules whose nodes are placed afresh at every evaluation, which costs fifteen times as much.
-const MOVING_RULES: [Rule; 3] = [
-    Rule { log_daw: 7, ca: 3, log_jaw: 0 },
-    Rule { log_daw: 11, ca: 4, log_jaw: 0 },
-    Rule { log_daw: 12, ca: 4, log_jaw: 3 },
-];
-pub(super) const SEARCH_RULE: Rule = Rule { log_daw: 7, ca: 3, log_jaw: 0 };
+/// The rule with which the mode is found.
+pub(super) const SEARCH_RULE: Rule = Rule { log_daw: 5, ca: 4, log_jaw: 0 };
+/// The draws that a coreset is fitted to, for each coordinate: from the normal approximation, and from an earlier run.
+const FIRST_TRAINING_DRAWS: usize = 4;
+const LATER_TRAINING_DRAWS: usize = 5;
+/// The posterior has longer tails than its normal approximation, so those draws are spread this much wider.
+const TRAINING_SPREAD: f64 = 1.3;
+
+/// What is tried in turn with nodes that are placed afresh at every evaluation.
+///
+/// The first serves most studies. Where Σ may be nearly singular, ca is skewed and needs its six nodes. The second
+/// learns from where the first run went, and takes its values from the `fine` rule. The last is for participants whose
+/// airway may add little to their FeNO, which skews `log_jaw` too much for the closed form. It takes four times as long.
+fn plans(fine: Rule) -> [Plan; 3] {
+    let rule = |log_daw, ca, log_jaw| Rule { log_daw, ca, log_jaw };
+    [
+        Plan { rule: rule(6, 6, 0), gradient: rule(8, 7, 0), value: rule(8, 7, 0), candidates: 28, tolerance: 0.007 },
+        Plan { rule: rule(7, 7, 0), gradient: rule(9, 7, 0), value: fine, candidates: 44, tolerance: 0.004 },
+        Plan { rule: rule(7, 9, 6), gradient: rule(9, 9, 6), value: rule(9, 9, 6), candidates: 44, tolerance: 0.005 },
+    ]
+}
 
 /// How the participants' parameters are dealt with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,10 +64,15 @@ pub(super) struct Sampled {
 impl Sampled {
     fn marginal(run: Run, rule: Rule, nodes: &str, error: MeasuredError) -> Self {
         let explanation = format!(
-            "Took the marginal form, with {rule} {nodes} nodes. Its measured error is {:.3} posterior sds, and at most {:.3}.",
+            "Took the marginal form, with {rule} {nodes}. Its measured error is {:.3} posterior sds, and at most {:.3}.",
             error.estimate, error.high
         );
         Self { run, form: "marginal", explanation, error: error.high }
+    }
+
+    /// Whether no other form would do better.
+    fn is_final(&self) -> bool {
+        self.run.is_futile() || self.error <= MAX_ERROR && self.run.is_settled()
     }
 
     /// Why it is not accurate, if it is not.
@@ -75,16 +90,17 @@ impl Sampled {
 /// Alternates between placing the nodes and climbing with them fixed.
 pub(super) fn find_mode(posterior: &mut dyn Posterior) -> Whitening {
     let mut normal = posterior.model().first_guess();
-    for _ in 0..25 {
+    for _ in 0..10 {
         let start = normal.centre.clone();
         posterior.recentre(start.as_slice());
-        let density = posterior.fixed(SEARCH_RULE, start.as_slice(), None);
+        let density = posterior.fixed(SEARCH_RULE, start.as_slice());
         normal =
             climb(&*density, &normal, Limits { iterations: 15 + normal.dim(), tolerance: 0.02, reach: 0.5 }).normal;
         if normal.whiten(start.as_slice()).norm() < 1.0 {
             break;
         }
     }
+    posterior.settle(normal.centre.as_slice());
     normal
 }
 
@@ -97,11 +113,11 @@ fn refine_mode(posterior: &mut dyn Posterior, found: Whitening) -> Whitening {
     let mut normal = climb(&*density, &start, Limits { iterations: 100, tolerance: 0.02, reach: f64::INFINITY }).normal;
     measure_curvature(&*density, &mut normal);
     drop(density);
-    posterior.recentre(normal.centre.as_slice());
+    posterior.settle(normal.centre.as_slice());
     normal
 }
 
-/// The first run with fixed nodes that is accurate and has converged.
+/// A run with fixed nodes, if they serve: few draws leave their trust region, and it is accurate and has converged.
 fn sample_fixed(
     posterior: &dyn Posterior,
     mode: &Whitening,
@@ -109,32 +125,24 @@ fn sample_fixed(
     history: &mut History,
     rng: &mut Random,
 ) -> Result<Option<Sampled>> {
-    let reference = Reference::new(posterior, mode);
-    let (mut check, probed) = reference.guess(&reference.probes(), true, rng);
-    for (rule, most_beyond) in FIXED_RULES {
-        let (density, mut normal) = (reference.fixed(rule, &probed), mode.clone());
-        if density.error(&check).estimate > MAX_ERROR {
-            continue;
-        }
-        measure_curvature(&density, &mut normal);
-        if density.share_beyond(&normal, rng) > most_beyond {
-            continue;
-        }
-        let earlier = history.clone();
-        let run = history.try_around(&density, &normal, settings)?;
-        history.name_form(&format!("marginal {rule} fixed"));
-        let error;
-        (error, check) = density.measure(&run, MAX_ERROR);
-        if error.high <= MAX_ERROR {
-            return Ok(run.is_settled().then(|| Sampled::marginal(run, rule, "fixed", error)));
-        }
+    let (model, earlier) = (posterior.model(), history.clone());
+    let near = Some(Fixed::new(posterior, mode, settings.ess)).filter(|density| density.reaches_far_enough(rng));
+    let Some(density) = near.map(Fixed::tilted).filter(|density| density.looks_accurate(rng)) else { return Ok(None) };
+    let run = history.try_around(&density, &density.normal, settings)?;
+    if density.has_given_up() {
+        *history = earlier;
+        return Ok(None);
+    }
+    history.name_form(&format!("marginal {FIXED_RULE} fixed"));
+    let error = measure(&model, &density, &run, |draws| density.values(fine_rule(&model), draws));
+    if error.high > MAX_ERROR {
         history.discredit_since(&earlier, error.high);
     }
-    Ok(None)
+    Ok((error.high <= MAX_ERROR && run.is_settled()).then(|| Sampled::marginal(run, FIXED_RULE, "fixed nodes", error)))
 }
 
-/// The first run with moving nodes that is accurate, or else the last one made. With `must_sample`,
-/// the finest rule is sampled however inaccurate it looks.
+/// The first run with moving nodes that is accurate and has converged, or else the last one made. With `must_sample`,
+/// the sampler turns to NUTS where HMC fails.
 fn sample_moving(
     posterior: &dyn Posterior,
     normal: &Whitening,
@@ -143,25 +151,28 @@ fn sample_moving(
     history: &mut History,
     rng: &mut Random,
 ) -> Result<Option<Sampled>> {
-    let reference = Reference::new(posterior, normal);
-    let (mut check, mut last) = (reference.guess(&[], false, rng).0, None);
-    for rule in MOVING_RULES {
-        let density = reference.moving(rule);
-        if density.error(&check).estimate > MAX_ERROR && !(must_sample && Some(&rule) == MOVING_RULES.last()) {
-            continue;
-        }
-        let earlier = history.clone();
-        let run = if must_sample { History::sample_around } else { History::try_around }(
-            history, &density, normal, settings,
-        )?;
-        history.name_form(&format!("marginal {rule} moving"));
-        let error;
-        (error, check) = density.measure(&run, MAX_ERROR);
+    let (model, dim, threads) = (posterior.model(), normal.dim(), settings.threads);
+    let wider = Whitening { centre: normal.centre.clone(), root: &normal.root * TRAINING_SPREAD };
+    let guesses = (0..FIRST_TRAINING_DRAWS * dim).map(|_| wider.draw(rng)).collect_vec();
+    let (plans, fine, mut last) = (plans(fine_rule(&model)), posterior.moving(fine_rule(&model)), None::<Sampled>);
+    for plan in &plans {
+        let draws = match &last {
+            Some(last) => last.run.thinned_positions(LATER_TRAINING_DRAWS * dim).collect_vec(),
+            None => guesses.iter().map(Vec::as_slice).collect(),
+        };
+        let coreset =
+            coreset::pays(&model, dim).then(|| coreset::fit(posterior, plan, normal, &draws, threads)).flatten();
+        let (density, earlier) = (coreset.as_deref().unwrap_or(posterior).moving(plan.rule), history.clone());
+        let sample = if must_sample { History::sample_around } else { History::try_around };
+        let run = sample(history, &*density, normal, settings)?;
+        history.name_form(&format!("marginal {} moving", plan.rule));
+        let error = measure(&model, &*density, &run, |draws| at_each(draws, threads, |x| fine.value(x)));
         if error.high > MAX_ERROR {
             history.discredit_since(&earlier, error.high);
         }
-        let sampled = last.insert(Sampled::marginal(run, rule, "moving", error));
-        if sampled.run.is_futile() || sampled.error <= MAX_ERROR || !(must_sample || sampled.run.is_settled()) {
+        let whose = coreset.as_ref().map(|own| format!(" for a coreset of {} participants", own.members().len()));
+        let nodes = format!("moving nodes{}", whose.unwrap_or_default());
+        if last.insert(Sampled::marginal(run, plan.rule, &nodes, error)).is_final() {
             break;
         }
     }
@@ -184,11 +195,11 @@ pub(super) fn sample_form(
     let normal = refine_mode(posterior, mode);
     let mut explanation = "Took the joint form, which is exact.";
     if form != Form::Joint {
-        match sample_moving(posterior, &normal, settings, form == Form::Marginal, history, rng)? {
-            Some(sampled) if form == Form::Marginal || sampled.run.is_futile() => return Ok(sampled),
-            Some(sampled) if sampled.error <= MAX_ERROR && sampled.run.is_settled() => return Ok(sampled),
-            _ => explanation = "Took the joint form, which is exact, because the marginal form does not serve here.",
+        let sampled = sample_moving(posterior, &normal, settings, form == Form::Marginal, history, rng)?;
+        if let Some(sampled) = sampled.filter(|sampled| form == Form::Marginal || sampled.is_final()) {
+            return Ok(sampled);
         }
+        explanation = "Took the joint form, which is exact, because the marginal form does not serve here.";
     }
     let sampler = if settings.sampler == Sampler::Auto { Sampler::Nuts } else { settings.sampler };
     let run = history.sample(&*posterior.joint(&normal), &Settings { sampler, ..*settings })?;
@@ -200,6 +211,5 @@ pub(super) fn sample_form(
 pub fn with_forms<T>(model: Model, work: impl FnOnce(&dyn LogDensity, &dyn LogDensity) -> T) -> T {
     let mut posterior = model.posterior();
     let normal = &find_mode(&mut *posterior);
-    let reference = Reference::new(&*posterior, normal);
-    work(&reference.fixed(FIXED_RULES[0].0, &reference.values(&reference.probes(), true)), &*posterior.joint(normal))
+    work(&Fixed::new(&*posterior, normal, usize::MAX).tilted(), &*posterior.joint(normal))
 }

@@ -1,7 +1,9 @@
 //! The methods for FeNO data.
 
-mod approximation;
+mod accuracy;
+mod coreset;
 pub(crate) mod fitted;
+mod fixed;
 mod forms;
 mod hb;
 mod hma;
@@ -9,6 +11,7 @@ mod model;
 mod nlme;
 mod nls;
 mod screening;
+mod selection;
 mod two_stage;
 
 use std::sync::Arc;

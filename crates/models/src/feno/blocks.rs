@@ -11,30 +11,25 @@ use crate::design::DesignMatrix;
 pub struct Block<T> {
     /// The participants' places in the data.
     pub members: Vec<usize>,
-    /// 1 in a lane that holds a participant, and 0 in a spare one.
-    pub present: T,
+    /// How many participants each lane counts for: 0 in a spare one.
+    pub weight: T,
     /// Cells by ascending flow, padded with a count of 0.
     pub cells: Vec<Cell<T>>,
     /// The row of the design.
     pub design: Vec<T>,
 }
 
-/// How fast log FeNO falls with log flow, from the lowest flow to the highest.
-fn steepness(cells: &[Cell<f64>]) -> f64 {
-    let (slowest, fastest) = (cells[0], cells[cells.len() - 1]);
-    (slowest.mean_log - fastest.mean_log) / (slowest.inverse_flow / fastest.inverse_flow).ln()
-}
-
 impl<T: Real> Block<T> {
-    /// Groups participants who have similar numbers of cells, so that little is padding.
+    /// Every participant, each with a weight of 1.
     pub fn all(data: &FenoData, design: &DesignMatrix) -> Vec<Self> {
-        // The few whose FeNO levels off at low flows need more nodes, so they share blocks too.
-        let key = |who: usize| (data.cells[who].len(), steepness(&data.cells[who]));
-        let order = (0..data.ids.len()).map(|who| (key(who), who));
-        let order =
-            order.sorted_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|pair| pair.1).collect_vec();
-        let block = |members: &[usize]| {
-            let who = |lane: usize| members[lane.min(members.len() - 1)];
+        Self::of(data, design, (0..data.ids.len()).map(|who| (who, 1.0)))
+    }
+
+    /// The `members`, each with its weight. Those with similar numbers of cells go together, so that little is padding.
+    pub fn of(data: &FenoData, design: &DesignMatrix, members: impl Iterator<Item = (usize, f64)>) -> Vec<Self> {
+        let order = members.sorted_by_key(|&(who, _)| data.cells[who].len()).collect_vec();
+        let block = |members: &[(usize, f64)]| {
+            let who = |lane: usize| members[lane.min(members.len() - 1)].0;
             let cell = |slot: usize| {
                 let nearest = |lane: usize| data.cells[who(lane)][slot.min(data.cells[who(lane)].len() - 1)];
                 Cell {
@@ -44,8 +39,8 @@ impl<T: Real> Block<T> {
                 }
             };
             Self {
-                members: members.into(),
-                present: T::from_fn(|lane| f64::from(lane < members.len())),
+                members: members.iter().map(|member| member.0).collect(),
+                weight: T::from_fn(|lane| members.get(lane).map_or(0.0, |member| member.1)),
                 cells: (0..data.cells[who(T::WIDTH)].len()).map(cell).collect(),
                 design: (0..design.width()).map(|k| T::from_fn(|lane| design.matrix[(who(lane), k)])).collect(),
             }
@@ -69,9 +64,8 @@ impl<T: Real> Block<T> {
     #[inline(always)]
     pub fn accumulate(&self, by_mean: [T; 3], by_coefficient: &mut [T]) {
         for (slope, row) in by_mean.iter().zip(by_coefficient.chunks_exact_mut(self.design.len())) {
-            let slope = *slope * self.present;
             for (x, sum) in self.design.iter().zip(row) {
-                *sum = x.mul_add(slope, *sum);
+                *sum = x.mul_add(*slope, *sum);
             }
         }
     }

@@ -206,12 +206,12 @@ impl<T: Real> Participants<T> {
                     for j in 0..3 {
                         let shrunk = times(&inverse, half[j]);
                         for k in 0..=j {
-                            w[packed(j, k)] = (linear.information[j][k] - dot(shrunk, half[k])) * block.present;
-                            scatter[packed(j, k)] += s[j] * s[k] * block.present;
+                            w[packed(j, k)] = (linear.information[j][k] - dot(shrunk, half[k])) * block.weight;
+                            scatter[packed(j, k)] += s[j] * s[k] * block.weight;
                         }
                     }
-                    objective += linear.objective * block.present;
-                    block.accumulate(s, &mut score);
+                    objective += linear.objective * block.weight;
+                    block.accumulate([s[0] * block.weight, s[1] * block.weight, s[2] * block.weight], &mut score);
                     for j in 0..6 {
                         for k in 0..=j {
                             squares[packed(j, k)] += w[j] * w[k];

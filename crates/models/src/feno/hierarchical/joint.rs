@@ -12,7 +12,6 @@ use simnuts_sampler::{LogDensity, Objection, Random, Whitening, standard_normal}
 
 use super::{
     C, Hierarchy, U, V,
-    placement::locate,
     population::{Population, Shared, Sums},
 };
 use crate::{
@@ -74,22 +73,22 @@ impl<'a, T: Real> Joint<'a, T> {
         let by_v = (score[2] - score[1]) * precision - prior[V] - kept.mills * cut[V] + by_u * saturation.eps;
         let by_c = score[0] * precision - prior[C] + by_v * regression[C];
         let by_mean = [
-            prior[V] + kept.mills * cut[V] + by_v,
-            prior[C] - kept.mills * cut[C] - by_v * regression[C],
-            prior[U] + kept.mills * cut[U] - by_v * regression[U],
+            (prior[V] + kept.mills * cut[V] + by_v) * block.weight,
+            (prior[C] - kept.mills * cut[C] - by_v * regression[C]) * block.weight,
+            (prior[U] + kept.mills * cut[U] - by_v * regression[U]) * block.weight,
         ];
         block.accumulate(by_mean, &mut sums.by_coefficient);
         for j in 0..3 {
-            sums.by_cut[j] -= kept.mills * offsets[j] * block.present;
-            sums.by_regression[j] += by_v * inputs[j] * block.present;
+            sums.by_cut[j] -= kept.mills * offsets[j] * block.weight;
+            sums.by_regression[j] += by_v * inputs[j] * block.weight;
             for k in 0..=j {
-                sums.excess[j][k] += (e[j] * e[k] - f64::from(j == k)) * block.present;
+                sums.excess[j][k] += (e[j] * e[k] - f64::from(j == k)) * block.weight;
             }
         }
-        sums.by_regression[V] += block.present / regression[V];
-        sums.by_log_sigma += squares * precision * block.present;
+        sums.by_regression[V] += block.weight / regression[V];
+        sums.by_log_sigma += squares * precision * block.weight;
         (
-            value * block.present,
+            value * block.weight,
             [by_u + by_v * regression[U], by_c * stretch * CA_SCALE - stretch + 1.0, by_v * regression[V]],
         )
     }
@@ -157,13 +156,13 @@ impl<T: Real> LogDensity for Joint<'_, T> {
     fn start(&self, rng: &mut Random) -> Vec<f64> {
         let mut x = self.around.draw(rng);
         let population = Population::new(&self.hierarchy.model, &x);
-        for (block, &centre) in self.hierarchy.blocks.iter().zip(&self.hierarchy.centres) {
-            let [v, c, u] = locate(block, &population, centre, 3).centre;
+        self.hierarchy.each_block(&population, &mut Vec::new(), |own| {
+            let (block, [v, c, u]) = (own.block, own.centre());
             let t = (c / CA_SCALE).at_most(T::splat(30.0)).exp_m1().ln() + (c / CA_SCALE - 30.0).at_least(T::zero());
             for (middle, spread) in [(u - saturation(v), 0.02), (t, 0.3), (T::zero(), 0.8)] {
                 x.extend((0..block.members.len()).map(|lane| middle.lane(lane) + spread * standard_normal(rng)));
             }
-        }
+        });
         x
     }
 }

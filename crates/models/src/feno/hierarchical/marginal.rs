@@ -3,19 +3,24 @@
 //! The curve does not depend on the population, so once the nodes are placed the log-density is a
 //! log-sum-exp of quadratic forms, and its gradient is their weighted moments.
 
+use std::sync::Mutex;
+
+use itertools::Itertools;
+use nalgebra::{DMatrix, SVector};
 use simnuts_lanes::{Real, normal_cdf};
 use simnuts_sampler::{LogDensity, Objection, Random};
 
 use super::{
-    C, Hierarchy, Model, Rule, U, V, condense,
+    C, Hierarchy, Model, Rule, U, V,
     integrand::{Term, fill},
-    placement::{Nodes, place},
+    placement::{Nodes, Placer},
     population::{Population, Shared, Sums},
+    ridge::Ridge,
     rule::Points,
 };
 use crate::feno::{Block, Truncation};
 
-/// The block's log-likelihood, without the terms that all participants share.
+/// Each participant's log-likelihood, without the terms that all participants share.
 #[inline(always)]
 fn integrate<T: Real, const CONDITIONAL: bool>(
     block: &Block<T>,
@@ -23,36 +28,37 @@ fn integrate<T: Real, const CONDITIONAL: bool>(
     nodes: &Nodes<T>,
     terms: &mut Vec<Term<T>>,
     sums: Option<&mut Sums<T>>,
-) -> f64 {
+) -> T {
     let mean = block.predict(&population.coefficients);
-    fill::<T, CONDITIONAL>(population, mean, nodes, terms);
+    let level = fill::<T, CONDITIONAL>(population, mean, nodes, terms);
     let kept = normal_cdf(population.cut[C] * mean[C]);
-    let offset = if CONDITIONAL { nodes.level } else { nodes.level - kept.ln };
+    let offset = if CONDITIONAL { level } else { level - kept.ln };
     let mut total = T::zero();
     let Some(sums) = sums else {
         for term in terms.iter_mut() {
-            total += term.weigh();
+            total += term.weigh(level);
         }
-        return ((total.ln() + offset) * block.present).total();
+        return (total.ln() + offset) * block.weight;
     };
 
     // Weighted moments of e = (e_v, e_c, pull), in which the last is e_u over the root's corner.
     let ([mut first, mut by_cut], mut second) = ([[T::zero(); 3]; 2], [[T::zero(); 3]; 3]);
-    let (mut squares, fourth_power) = (T::zero(), population.variance * population.variance);
+    let (mut squares, spread) = (T::zero(), population.root[U][U] * population.root[U][U]);
     for term in terms.iter_mut() {
-        term.weigh();
+        term.weigh(level);
     }
     for ((v, at_v), terms) in nodes.by_v().zip(terms.chunks_exact(nodes.nodes.len() / nodes.v.len())) {
         let [mut weights, mut e_c, mut pull, mut mills] = [T::zero(); 4];
         for (node, term) in at_v.iter().zip(terms) {
-            let weight = term.weight;
-            let (mut own_pull, mut surplus) = (term.pull, term.pull.mul_add(term.pull, -term.precision));
+            let (weight, plain_pull, bend) = (term.weight, term.pull * population.precision, node.bend * term.left);
+            let (mut own_pull, mut surplus) =
+                (plain_pull, plain_pull.mul_add(plain_pull, -bend * population.precision));
             if CONDITIONAL {
                 // The cut is taken at the mean of u, which moves with the population.
-                let drag = term.mills * population.cut[U] * node.width * population.variance;
-                own_pull -= drag * term.precision;
-                surplus -= drag * term.precision * term.pull * 2.0;
-                squares += weight * drag * term.pull * population.variance * 2.0;
+                let drag = term.mills * population.cut[U] * term.left;
+                own_pull -= drag;
+                surplus -= drag * plain_pull * 2.0;
+                squares += weight * drag * term.pull * spread * 2.0;
                 mills = weight.mul_add(term.mills, mills);
                 by_cut[U] -= weight * term.mills * term.u_offset;
             }
@@ -61,7 +67,8 @@ fn integrate<T: Real, const CONDITIONAL: bool>(
             second[C][C] = weighted_c.mul_add(term.e_c, second[C][C]);
             second[U][C] = weighted_c.mul_add(own_pull, second[U][C]);
             second[U][U] = weight.mul_add(surplus, second[U][U]);
-            squares = weight.mul_add((node.width * fourth_power).mul_add(surplus, node.squares), squares);
+            let at_mean = node.bend.mul_add(term.shift, node.slope * -2.0).mul_add(term.shift, node.squares);
+            squares = weight.mul_add(bend.mul_add(spread, at_mean), squares);
         }
         let e_v = (v - mean[V]) * population.inverse_diagonal[V];
         total += weights;
@@ -72,93 +79,130 @@ fn integrate<T: Real, const CONDITIONAL: bool>(
         (by_cut[V], by_cut[C]) = (by_cut[V] - mills * (v - mean[V]), by_cut[C] - mills);
     }
 
-    let share = block.present / total;
+    let share = block.weight / total;
     let scales = [T::one(), T::one(), population.root[U][U]];
     let mut by_mean = population.by_mean([first[V] * share, first[C] * share, first[U] * share * scales[U]]);
-    let by_clearance = if CONDITIONAL { by_cut[C] * share } else { -kept.mills * block.present };
+    let by_clearance = if CONDITIONAL { by_cut[C] * share } else { -kept.mills * block.weight };
     by_cut = [by_cut[V] * share, by_clearance * mean[C], by_cut[U] * share];
     for j in 0..3 {
         by_mean[j] += population.cut[j] * if j == C { by_clearance } else { -by_clearance };
         sums.by_cut[j] += by_cut[j];
         for k in 0..=j {
-            let identity = if j == k && j != U { block.present } else { T::zero() };
+            let identity = if j == k && j != U { block.weight } else { T::zero() };
             sums.excess[j][k] += second[j][k] * share * scales[j] * scales[k] - identity;
         }
     }
     sums.by_log_sigma += squares * share * population.precision;
     block.accumulate(by_mean, &mut sums.by_coefficient);
-    ((total.ln() + offset) * block.present).total()
+    (total.ln() + offset) * block.weight
+}
+
+/// What an evaluation writes to. It is kept for the next, since allocating takes as long as a block does.
+struct Room<T> {
+    ridges: Vec<Ridge<T>>,
+    placer: Placer<T>,
+    terms: Vec<Term<T>>,
+}
+
+impl<T: Real> Default for Room<T> {
+    fn default() -> Self {
+        Self { ridges: Vec::new(), placer: Placer::default(), terms: Vec::new() }
+    }
 }
 
 pub(super) struct Marginal<'a, T> {
     hierarchy: &'a Hierarchy<'a, T>,
-    points: Points,
+    points: Points<T>,
     /// Each block's nodes, unless they move.
     fixed: Option<Vec<Nodes<T>>>,
+    /// One for each thread that has come.
+    rooms: Mutex<Vec<Room<T>>>,
 }
 
 impl<'a, T: Real> Marginal<'a, T> {
     pub fn moving(hierarchy: &'a Hierarchy<'a, T>, rule: Rule) -> Self {
-        Self { hierarchy, points: Points::gauss(rule), fixed: None }
+        Self { hierarchy, points: Points::gauss(rule), fixed: None, rooms: Mutex::default() }
     }
 
-    pub fn fixed(hierarchy: &'a Hierarchy<'a, T>, rule: Rule, x: &[f64], survey: Option<Rule>) -> Self {
-        let (points, survey, population) =
-            (Points::gauss(rule), survey.map(Points::gauss), Population::new(&hierarchy.model, x));
-        let placed = |(block, &centre)| match &survey {
-            Some(survey) => condense::place(block, &population, centre, survey, &points),
-            None => {
-                let mut nodes = Nodes::default();
-                place(block, &population, centre, &points, &mut nodes);
-                nodes
-            }
-        };
-        Self { hierarchy, fixed: Some(hierarchy.blocks.iter().zip(&hierarchy.centres).map(placed).collect()), points }
+    pub fn fixed(hierarchy: &'a Hierarchy<'a, T>, rule: Rule, x: &[f64]) -> Self {
+        let (moving, mut placer, mut fixed) = (Self::moving(hierarchy, rule), Placer::default(), Vec::new());
+        hierarchy.each_block(&Population::new(&hierarchy.model, x), &mut Vec::new(), |own| {
+            fixed.push(placer.place(own, &moving.points).clone());
+        });
+        Self { fixed: Some(fixed), ..moving }
     }
 
     fn evaluate(&self, x: &[f64], gradient: Option<&mut [f64]>) -> f64 {
-        let Hierarchy { model, blocks, centres, .. } = self.hierarchy;
-        let mut sum = Sum::new(model, x, gradient.is_some());
-        let (mut moving, mut terms) = (Nodes::default(), Vec::new());
-        for (index, block) in blocks.iter().enumerate() {
-            if self.fixed.is_none() {
-                place(block, &sum.population, centres[index], &self.points, &mut moving);
-            }
-            sum.add(block, self.fixed.as_ref().map_or(&moving, |fixed| &fixed[index]), &mut terms);
+        let Hierarchy { model, blocks, .. } = self.hierarchy;
+        let rooms = || self.rooms.lock().expect("no thread panics with the lock");
+        let mut room = rooms().pop().unwrap_or_default();
+        let (population, Room { ridges, placer, terms }) = (&Population::new(model, x), &mut room);
+        let mut sum = Sum::new(model, x, population, gradient.is_some());
+        match &self.fixed {
+            Some(fixed) => blocks.iter().zip(fixed).for_each(|(block, nodes)| {
+                sum.add(block, nodes, terms);
+            }),
+            None => (self.hierarchy).each_block(population, ridges, |own| {
+                sum.add(own.block, placer.place(own, &self.points), terms);
+            }),
         }
+        rooms().push(room);
         sum.finish(self.hierarchy, &self.points, gradient)
     }
 }
 
 /// The log-density at each of `draws`, with nodes placed for `x`. It keeps one block's nodes at a
 /// time, so the rule can be very fine.
-pub(super) fn values<T: Real>(hierarchy: &Hierarchy<T>, rule: Rule, x: &[f64], draws: &[Vec<f64>]) -> Vec<f64> {
-    let (points, population) = (Points::gauss(rule), Population::new(&hierarchy.model, x));
-    let mut sums: Vec<_> = draws.iter().map(|draw| Sum::new(&hierarchy.model, draw, false)).collect();
-    let (mut nodes, mut terms) = (Nodes::default(), Vec::new());
-    for (block, &centre) in hierarchy.blocks.iter().zip(&hierarchy.centres) {
-        place(block, &population, centre, &points, &mut nodes);
-        sums.iter_mut().for_each(|sum| sum.add(block, &nodes, &mut terms));
-    }
+pub(super) fn values<T: Real>(hierarchy: &Hierarchy<T>, rule: Rule, x: &[f64], draws: &[&[f64]]) -> Vec<f64> {
+    let (model, points, mut room) = (&hierarchy.model, Points::gauss(rule), Room::default());
+    let populations = draws.iter().map(|draw| Population::new(model, draw)).collect_vec();
+    let mut sums = draws.iter().zip(&populations).map(|(draw, own)| Sum::new(model, draw, own, false)).collect_vec();
+    hierarchy.each_block(&Population::new(model, x), &mut room.ridges, |own| {
+        let nodes = room.placer.place(own, &points);
+        for sum in &mut sums {
+            sum.add(own.block, nodes, &mut room.terms);
+        }
+    });
     sums.into_iter().map(|sum| sum.finish(hierarchy, &points, None)).collect()
+}
+
+/// See [`Posterior::scores`](super::Posterior::scores).
+pub(super) fn scores<T: Real>(hierarchy: &Hierarchy<T>, rule: Rule, x: &[f64]) -> DMatrix<f64> {
+    let (model, points, mut room) = (&hierarchy.model, Points::gauss(rule), Room::default());
+    let (population, stretches) = (&Population::new(model, x), model.stretches(x));
+    let log_sigma = if points.inner_count > 0 { x[x.len() - 1] } else { 0.0 };
+    let (chain_rule, mut scores) = (model.sloped_spread(x).chain_rule(), Vec::new());
+    hierarchy.each_block(population, &mut room.ridges, |own| {
+        let mut sum = Sum::new(model, x, population, true);
+        let value = sum.add(own.block, room.placer.place(own, &points), &mut room.terms);
+        let mut sums = sum.sums.expect("it has a gradient");
+        sums.by_log_sigma -= own.block.weight * f64::from(points.inner_count > 0);
+        let of_spread = sums.of_spread();
+        for lane in 0..own.block.members.len() {
+            scores.extend(sums.by_coefficient.iter().zip(&stretches).map(|(sum, stretch)| sum.lane(lane) * stretch));
+            scores.extend(&(chain_rule * SVector::from_fn(|k, _| of_spread[k].lane(lane))));
+            scores.push(value.lane(lane) - own.block.weight.lane(lane) * (population.log_volume() + log_sigma));
+        }
+    });
+    DMatrix::from_vec(model.dim() + 1, scores.len() / (model.dim() + 1), scores)
 }
 
 /// The log-density at one point, as it builds up block by block.
 struct Sum<'a, T> {
     x: &'a [f64],
-    population: Population<T>,
+    population: &'a Population<T>,
     sums: Option<Sums<T>>,
     total: f64,
 }
 
 impl<'a, T: Real> Sum<'a, T> {
-    fn new(model: &Model, x: &'a [f64], with_gradient: bool) -> Self {
-        Self { x, population: Population::new(model, x), sums: with_gradient.then(|| Sums::new(model)), total: 0.0 }
+    fn new(model: &Model, x: &'a [f64], population: &'a Population<T>, with_gradient: bool) -> Self {
+        Self { x, population, sums: with_gradient.then(|| Sums::new(model)), total: 0.0 }
     }
 
-    fn add(&mut self, block: &Block<T>, nodes: &Nodes<T>, terms: &mut Vec<Term<T>>) {
-        let (population, sums) = (&self.population, self.sums.as_mut());
-        self.total += match population.truncation {
+    fn add(&mut self, block: &Block<T>, nodes: &Nodes<T>, terms: &mut Vec<Term<T>>) -> T {
+        let (population, sums) = (self.population, self.sums.as_mut());
+        let own = match population.truncation {
             Truncation::Joint => T::vectorize(
                 #[inline(always)]
                 || integrate::<T, false>(block, population, nodes, terms, sums),
@@ -168,16 +212,16 @@ impl<'a, T: Real> Sum<'a, T> {
                 || integrate::<T, true>(block, population, nodes, terms, sums),
             ),
         };
+        self.total += own.total();
+        own
     }
 
-    fn finish(self, hierarchy: &Hierarchy<T>, points: &Points, gradient: Option<&mut [f64]>) -> f64 {
+    fn finish(self, hierarchy: &Hierarchy<T>, points: &Points<T>, gradient: Option<&mut [f64]>) -> f64 {
         let (model, spread) = (&hierarchy.model, &self.population.spread);
-        let participants = model.data.ids.len() as f64;
-        // The closed form for u brings a factor of sigma for each participant.
-        let sigmas = hierarchy.manoeuvres - if points.inner_count == 0 { participants } else { 0.0 };
+        // A node that stands for a point of u is a narrow parabola, whose integral has a factor of sigma.
+        let sigmas = hierarchy.manoeuvres + if points.inner_count > 0 { hierarchy.weight } else { 0.0 };
         let shared = Shared { sigmas, within_cells: hierarchy.within_cells };
-        let volume = spread.root[V][V] * spread.root[C][C];
-        self.total - participants * volume.ln()
+        self.total - hierarchy.weight * self.population.log_volume()
             + model.complete(self.x, spread, shared, self.sums.as_ref().zip(gradient))
     }
 }
@@ -211,8 +255,12 @@ impl<T: Real> LogDensity for Marginal<'_, T> {
         self.hierarchy.model.first_guess().draw(rng)
     }
 
+    fn has_exact_gradient(&self) -> bool {
+        self.fixed.is_some()
+    }
+
     fn cost(&self) -> usize {
-        let nodes = self.points.outer.len() * self.points.middle_count * self.points.inner_count.max(1);
-        self.hierarchy.model.data.ids.len() * nodes * if self.fixed.is_some() { 40 } else { 400 }
+        let nodes = self.points.outer(T::one()).len() * self.points.middle.len() * self.points.inner_count.max(1);
+        self.hierarchy.blocks.len() * T::WIDTH * nodes * if self.fixed.is_some() { 40 } else { 400 }
     }
 }

@@ -5,9 +5,11 @@ use simnuts_lanes::Real;
 
 use super::{
     Hierarchy, Rule,
-    placement::{Nodes, STEPS_BEFORE_PLACING, follow, locate, place},
+    anchor::Anchor,
+    placement::{Participants, Placer},
     population::Population,
-    rule::{Points, in_lanes},
+    ridge,
+    rule::Points,
 };
 use crate::feno::Block;
 
@@ -36,7 +38,7 @@ pub(super) fn means<T: Real>(hierarchy: &Hierarchy<T>, draws: &[&[f64]]) -> Vec<
     each(
         hierarchy,
         draws,
-        |_| Points::gauss(Rule { log_daw: 7, ca: 3, log_jaw: 2 }),
+        |_| Points::gauss(Rule { log_daw: 5, ca: 3, log_jaw: 2 }),
         |samples, parameter| {
             let mean = mean(samples, parameter);
             (0..T::WIDTH).map(|lane| mean.lane(lane)).collect()
@@ -48,15 +50,14 @@ pub(super) fn means<T: Real>(hierarchy: &Hierarchy<T>, draws: &[&[f64]]) -> Vec<
 fn each<T: Real, D: Copy + Default + Send>(
     hierarchy: &Hierarchy<T>,
     draws: &[&[f64]],
-    points: fn(usize) -> Points,
+    points: fn(usize) -> Points<T>,
     describe: impl Fn(&[Sample<T>], usize) -> Vec<D> + Sync,
 ) -> Vec<[D; 4]> {
     let prepare = |(index, x): (usize, &&[f64])| (Population::new(&hierarchy.model, x), points(index));
     let draws: Vec<_> = draws.iter().enumerate().map(prepare).collect();
-    let probe = Points::gauss(Rule { log_daw: 11, ca: 2, log_jaw: 0 });
     let by_block =
-        hierarchy.blocks.par_iter().zip(&hierarchy.centres).map_init(Vec::new, |samples, (block, &centre)| {
-            sample(block, centre, &draws, &probe, samples);
+        hierarchy.blocks.par_iter().zip(&hierarchy.anchors).map_init(Vec::new, |samples, (block, anchor)| {
+            sample(block, anchor, &draws, samples);
             [0, 1, 2, 3].map(|parameter| describe(samples, parameter))
         });
     let mut all = vec![[D::default(); 4]; hierarchy.model.data.ids.len()];
@@ -70,27 +71,21 @@ fn each<T: Real, D: Copy + Default + Send>(
 
 fn sample<T: Real>(
     block: &Block<T>,
-    centre: [T; 3],
-    draws: &[(Population<T>, Points)],
-    probe: &Points,
+    anchor: &Anchor<T>,
+    draws: &[(Population<T>, Points<T>)],
     samples: &mut Vec<Sample<T>>,
 ) {
     samples.clear();
-    let mut nodes = Nodes::default();
-    let needs_wide = draws.iter().take(3).any(|(population, _)| {
-        place(block, population, centre, probe, &mut nodes);
-        nodes.v.len() == probe.wide.len()
-    });
+    let (mut ridges, mut placer) = (Vec::new(), Placer::default());
     for (population, points) in draws {
-        let outer = in_lanes(if needs_wide { &points.wide } else { &points.outer });
-        let ridge = locate(block, population, centre, STEPS_BEFORE_PLACING);
-        follow(block, population, &ridge, outer, points, &mut nodes);
+        ridge::find(std::slice::from_ref(block), std::slice::from_ref(anchor), population, &mut ridges);
+        let nodes = placer.place(&Participants { block, anchor, ridge: &ridges[0], population }, points);
         T::vectorize(
             #[inline(always)]
             || {
-                let shares = nodes.shares(population, block.predict(&population.coefficients));
+                let (shares, _) = nodes.shares(population, ridges[0].mean);
                 for (index, (node, share)) in nodes.nodes.iter().zip(shares).enumerate() {
-                    let v = nodes.v[index / (points.middle_count * points.inner_count)];
+                    let v = nodes.v[index / (points.middle.len() * points.inner_count)];
                     samples.push((share * (draws.len() as f64).recip(), [node.c, node.u - v, v, node.u]));
                 }
             },

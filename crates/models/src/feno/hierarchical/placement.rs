@@ -1,29 +1,36 @@
-//! Places quadrature nodes on each participant's posterior.
+//! Places quadrature nodes on each participant's posterior: along its ridge in v, then across it in c, then in u.
 //!
-//! That posterior is a curved ridge along v. Gauss–Newton finds its centre, then follows it to each
-//! node of v, then to each node of c. The number of steps is fixed, so that the nodes are a
-//! function of the population alone.
-//!
-//! So no step is checked or retried, and limits keep each one safe instead. A constant that is marked
-//! empirical has a reason to exist, but its size is not derived.
+//! Each stage is a short loop over all the nodes, because the processor overlaps those far better than one long one.
 
-use simnuts_lanes::{Real, normal_cdf};
+use simnuts_lanes::Real;
 
 use super::{
     C, U, V,
+    anchor::Anchor,
     population::Population,
-    rule::{CUTS, CUTS_PER_UNIT, Points, in_lanes},
+    ridge::{MAX_V, Ridge},
+    rule::{Points, cut_mean},
 };
 use crate::feno::{Block, curve};
 
-/// A value of (c, u) at some v. Around it, the residual sum of squares is `squares` + (u − `u`)² / `width`.
-/// A width of 0 marks a plain point.
+/// Gauss–Newton steps at each v. The first guess takes no notice of the population, and a third step changes nothing.
+const SECTION_STEPS: usize = 2;
+/// FeNO is linear in eᵘ, so a long step in u overshoots. This one changes the flux by a factor of 4.5.
+const MAX_U_STEP: f64 = 1.5;
+
+/// How far in u an expansion of the sum of squares is trusted. Its next term is then about a hundredth of the bend.
+const TRUSTED_STEP: f64 = 0.5;
+/// The bend of a node that stands for a single point of u. No population is narrow enough to tell the difference.
+const POINT_BEND: f64 = 1e12;
+
+/// A value of (c, u) at some v. At u + s, the residual sum of squares is `squares` − 2 `slope` s + `bend` s².
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Node<T> {
     pub c: T,
     pub u: T,
-    pub width: T,
     pub squares: T,
+    pub slope: T,
+    pub bend: T,
     pub log_weight: T,
 }
 
@@ -32,317 +39,294 @@ pub(super) struct Node<T> {
 pub(super) struct Nodes<T> {
     pub v: Vec<T>,
     pub nodes: Vec<Node<T>>,
-    /// About the log of the integral, which is taken out so that `exp` stays in range.
-    pub level: T,
-    /// The largest exponent at the first or the last v, relative to the level.
-    pub edge: T,
-    uptakes: Vec<T>,
-}
-
-impl<T: Real> Default for Nodes<T> {
-    fn default() -> Self {
-        Self { v: Vec::new(), nodes: Vec::new(), level: T::zero(), edge: T::zero(), uptakes: Vec::new() }
-    }
 }
 
 impl<T: Real> Nodes<T> {
-    /// Whether some participant's posterior reaches beyond these nodes, which are those of `points`.
-    pub fn miss_a_tail(&self, points: &Points) -> bool {
-        (0..T::WIDTH).any(|lane| self.edge.lane(lane) > points.max_edge)
-    }
-
     #[inline(always)]
     pub fn by_v(&self) -> impl Iterator<Item = (T, &[Node<T>])> {
         self.v.iter().copied().zip(self.nodes.chunks_exact(self.nodes.len() / self.v.len()))
     }
 }
 
-/// A normal approximation to the ridge.
-pub(super) struct Ridge<T> {
-    pub centre: [T; 3],
-    pub sd_v: T,
-    /// How c and u change with v.
-    c_slope: T,
-    u_slope: T,
-}
-
-/// The search keeps c above this many ppb: positive, as the model demands, and far below what can be measured.
-const LEAST_CA: f64 = 1e-3;
-
-/// A start that needs no population: most of the output at the lowest flow is the airway's.
-pub(super) fn first_centre<T: Real>(block: &Block<T>) -> [T; 3] {
-    /// A Daw of 12 mL/s, which is typical.
-    const TYPICAL_V: f64 = 2.5;
-    /// About the share of FeNO at the highest flow that is alveolar. Empirical.
-    const ALVEOLAR_SHARE: f64 = 0.4;
-    let (slowest, fastest) = (block.cells[0], block.cells[block.cells.len() - 1]);
-    [T::splat(TYPICAL_V), fastest.mean_log.exp() * ALVEOLAR_SHARE, slowest.mean_log - slowest.inverse_flow.ln()]
-}
-
-/// The prior's pull on θ, in the units of J'r.
-#[inline(always)]
-fn pull<T: Real>(population: &Population<T>, k: usize, mean: [T; 3], theta: [T; 3]) -> T {
-    let row = population.penalty[k];
-    row[V] * (mean[V] - theta[V]) + row[C] * (mean[C] - theta[C]) + row[U] * (mean[U] - theta[U])
-}
-
-/// The steps of [`locate`] before nodes are placed. It starts from the centre under a similar population. Empirical.
-pub(super) const STEPS_BEFORE_PLACING: usize = 2;
-
-/// Gauss–Newton, each step going to the mean of the linearised posterior after its cut at c = 0.
-pub(super) fn locate<T: Real>(block: &Block<T>, population: &Population<T>, start: [T; 3], steps: usize) -> Ridge<T> {
-    /// Eliminating c leaves the share 1 − ρ² of v's precision, which `f32` can round to zero or below. Empirical.
-    const LEAST_PRECISION_SHARE: f64 = 1e-4;
-    /// The cut removes the share λ(λ + z) of c's variance, where z is the clearance and λ its Mills ratio. That nears 1
-    /// as z falls, and rounding could pass 1 and make a variance negative. Empirical.
-    const MAX_LOST_VARIANCE: f64 = 0.98;
-    /// v and u are logs, so a step changes Daw or the flux by a factor of e at most. Empirical.
-    const MAX_STEP: f64 = 1.0;
-    /// Shortens all steps but the first. Full ones can swing from side to side of a bent ridge. Empirical.
-    const DAMPING: f64 = 0.8;
-    T::vectorize(
-        #[inline(always)]
-        || {
-            let (mean, penalty) = (block.predict(&population.coefficients), &population.penalty);
-            let mut ridge = Ridge { centre: start, sd_v: T::zero(), c_slope: T::zero(), u_slope: T::zero() };
-            for step in 0..steps {
-                let theta = ridge.centre;
-                let (_, score, j) = block.normal_equations([theta[C], theta[U] - theta[V], theta[V]]);
-                // From (ca, log_caw, log_daw) to (v, c, u), adding the prior.
-                let (uu, cu, vu) =
-                    (j[1][1] + penalty[U][U], j[0][1] + penalty[C][U], j[1][2] - j[1][1] + penalty[V][U]);
-                let (cc, vc) = (j[0][0] + penalty[C][C], j[0][2] - j[0][1] + penalty[V][C]);
-                let vv = (j[2][2] - j[1][2] * 2.0 + j[1][1]).at_least(T::zero()) + penalty[V][V];
-                let by_u = score[1] + pull(population, U, mean, theta);
-                // Eliminate u, then c.
-                let (c_share, v_share) = (cu / uu, vu / uu);
-                let (cc, vc, vv) = (cc - c_share * cu, vc - c_share * vu, vv - v_share * vu);
-                let by_c = score[0] + pull(population, C, mean, theta) - c_share * by_u;
-                let by_v = score[2] - score[1] + pull(population, V, mean, theta) - v_share * by_u;
-                let c_slope = -vc / cc;
-                let v_variance = population.variance / (vv + c_slope * vc).at_least(vv * LEAST_PRECISION_SHARE);
-                let v_step = (by_v + c_slope * by_c) * v_variance / population.variance;
-                let c_sd = (population.variance / cc + c_slope * c_slope * v_variance).sqrt();
-
-                let clearance = (theta[C] + by_c / cc + c_slope * v_step) / c_sd;
-                let mills = normal_cdf(clearance).mills;
-                let v_with_c = c_slope * v_variance / c_sd;
-                let lost_variance = (mills * (mills + clearance)).within(MAX_LOST_VARIANCE);
-                let (v_step, c_step) =
-                    (v_step + v_with_c * mills, (c_sd * (clearance + mills)).at_least(T::splat(LEAST_CA)) - theta[C]);
-                let u_step = by_u / uu - c_share * c_step - v_share * v_step;
-                let longest = v_step.abs().at_least(u_step.abs()).at_least(T::splat(MAX_STEP));
-                let length = T::splat(if step == 0 { MAX_STEP } else { DAMPING * MAX_STEP }) / longest;
-                ridge = Ridge {
-                    centre: [theta[V] + length * v_step, theta[C] + length * c_step, theta[U] + length * u_step],
-                    sd_v: (v_variance - v_with_c * v_with_c * lost_variance).sqrt(),
-                    c_slope,
-                    u_slope: -v_share - c_share * c_slope,
-                };
-            }
-            ridge
-        },
-    )
-}
-
 /// The posterior of c and u at one v.
+#[derive(Clone, Copy)]
 struct Section<T> {
+    v: T,
+    /// The length of v that it stands for.
+    span: T,
+    /// The population's means of c and u at this v.
+    mean: [T; 2],
+    /// FeNO is linear in ca and Caw. These are the anchor's normal equations for those two.
+    score: [T; 2],
+    information: [T; 3],
+    /// The posterior means.
     c: T,
     u: T,
-    /// The mean and sd of c before its cut.
-    uncut_mean: T,
+    /// The sd of c before its cut, and its mean in those sds.
     c_sd: T,
+    clearance: T,
     /// How u changes with c.
     u_slope: T,
 }
 
-/// One block at one value of v.
-struct Slice<'a, T> {
-    block: &'a Block<T>,
-    population: &'a Population<T>,
-    uptakes: &'a [T],
-    mean: [T; 3],
-    v: T,
-}
-
-impl<T: Real> Slice<'_, T> {
-    /// A Gauss–Newton step in c and u.
+impl<T: Real> Section<T> {
+    /// The section at `v` before any step. Appends each cell's uptake.
     #[inline(always)]
-    fn section(&self, c: T, u: T) -> Section<T> {
-        /// Eliminating u leaves the share 1 − ρ² of c's precision, which `f32` can round to zero or below. Empirical.
-        const LEAST_PRECISION_SHARE: f64 = 1e-5;
-        /// After its cut at 0, N(m, s) has a mean near (m + √(m² + k s²)) / 2, which is much cheaper. That is right for
-        /// large m, and at m = 0 if k = 8/π. This is k, rounded.
-        const CUT_MEAN_FACTOR: f64 = 2.5;
-        /// FeNO is linear in eᵘ, so a long step in u overshoots. Empirical.
-        const MAX_U_STEP: f64 = 1.5;
-        let (theta, penalty, caw) = ([self.v, c, u], &self.population.penalty, (u - self.v).exp());
-        let (mut cc, mut cu, mut uu) = (penalty[C][C], penalty[C][U], penalty[U][U]);
-        let (mut by_c, mut by_u) =
-            (pull(self.population, C, self.mean, theta), pull(self.population, U, self.mean, theta));
-        for (cell, &uptake) in self.block.cells.iter().zip(self.uptakes) {
-            let (fitted, [jc, ju, _]) = curve::at_uptake(c, caw, uptake);
-            let (residual, wc, wu) = (cell.mean_log - fitted, cell.count * jc, cell.count * ju);
-            (cc, cu, uu) = (wc.mul_add(jc, cc), wc.mul_add(ju, cu), wu.mul_add(ju, uu));
-            (by_c, by_u) = (wc.mul_add(residual, by_c), wu.mul_add(residual, by_u));
+    fn new(own: &Participants<T>, [v, span]: [T; 2], uptakes: &mut Vec<T>) -> Self {
+        let (daw, zero) = (v.exp(), T::zero());
+        let ([mut by_c, mut by_caw], [mut cc, mut cross, mut caws]) = ([zero; 2], [zero; 3]);
+        for (cell, &[weight, target]) in own.block.cells.iter().zip(&own.anchor.cells) {
+            let uptake = curve::uptake(daw, cell.inverse_flow);
+            let (rest, weighted) = (-uptake + 1.0, weight * uptake);
+            (by_c, by_caw) = (target.mul_add(rest, by_c), target.mul_add(uptake, by_caw));
+            (cc, cross) = ((weight - weighted).mul_add(rest, cc), weighted.mul_add(rest, cross));
+            caws = weighted.mul_add(uptake, caws);
+            uptakes.push(uptake);
         }
-        let inverse_uu = uu.recip();
-        let u_slope = -cu * inverse_uu;
-        let inverse_cc = (cc + u_slope * cu).at_least(cc * LEAST_PRECISION_SHARE).recip();
-        let (uncut_mean, c_sd) =
-            (c + (by_c + u_slope * by_u) * inverse_cc, (self.population.variance * inverse_cc).sqrt());
-        let cut_mean = (uncut_mean + (uncut_mean * uncut_mean + c_sd * c_sd * CUT_MEAN_FACTOR).sqrt()) * 0.5;
-        let next = cut_mean.at_least(T::splat(LEAST_CA));
-        let u_step = (by_u * inverse_uu + u_slope * (next - c)).within(MAX_U_STEP);
-        Section { c: next, u: u + u_step, uncut_mean, c_sd, u_slope }
+        let (centre, [c_slope, u_slope]) = (own.ridge.mean, own.population.with_v);
+        let mean = [c_slope.mul_add(v - centre[V], centre[C]), u_slope.mul_add(v - centre[V], centre[U])];
+        // The first guess keeps the airway's part of FeNO as it is at the anchor.
+        let u = (own.anchor.information[U][U] / caws).ln().mul_add(T::splat(0.5), v);
+        let (score, information) = ([by_c, by_caw], [cc, cross, caws]);
+        Self { v, span, mean, score, information, c: zero, u, c_sd: zero, clearance: zero, u_slope: zero }
     }
 
-    /// The sum of squares R at (c, u), with −R′/2, R″/2 and R‴/2 along u.
+    /// A Gauss–Newton step, to the mean of the linearised posterior after its cut at c = 0.
     #[inline(always)]
-    fn along_u(&self, c: T, u: T) -> [T; 4] {
-        /// Large residuals can make R″ negative, so it is kept above this share of Gauss–Newton's value. Empirical.
-        const LEAST_BEND_SHARE: f64 = 0.3;
-        /// Where the airway adds nothing to FeNO, R is flat in u. This keeps a node's width, 1 / bend, finite.
-        const LEAST_BEND: f64 = 1e-6;
-        let caw = (u - self.v).exp();
-        let [mut squares, mut slope, mut plain, mut bend, mut skew] = [T::zero(); 5];
-        for (cell, &uptake) in self.block.cells.iter().zip(self.uptakes) {
-            // log FeNO is log(A eᵘ + B), so its derivatives are w, w(1 − w) and w(1 − w)(1 − 2w).
-            let (fitted, [_, w, _]) = curve::at_uptake(c, caw, uptake);
-            let residual = cell.mean_log - fitted;
-            let (weighted, second) = (cell.count * residual, w - w * w);
-            squares = weighted.mul_add(residual, squares);
-            slope = weighted.mul_add(w, slope);
-            plain = (cell.count * w).mul_add(w, plain);
-            bend = weighted.mul_add(second, bend);
-            skew = (cell.count * second).mul_add(w.mul_add(residual * 2.0 + 3.0, -residual), skew);
-        }
-        [squares, slope, (plain - bend).at_least(plain * LEAST_BEND_SHARE) + LEAST_BEND, skew]
-    }
-
-    /// Adds the node, or the nodes, for u at this c.
-    #[inline(always)]
-    fn place_u(&self, c: T, guess: T, log_weight: T, points: &Points, nodes: &mut Vec<Node<T>>) {
-        /// How far from the guess the cubic expansion of R is trusted. Empirical.
-        const MAX_NEWTON_STEP: f64 = 0.5;
-        /// Over that step, the cubic term may take the bend to between 0.3 and 3 times its value, so it stays positive.
-        /// Empirical.
-        const BEND_CHANGE: (f64, f64) = (-0.7, 2.0);
-        /// The expansion can fall below zero, which R cannot. This is positive because R is then a divisor.
-        const SQUARES_FLOOR: f64 = 1e-6;
-        /// Where R is near zero, slope² / R is huge and would shrink the node to a point. Empirical.
-        const MAX_BEND_GROWTH: f64 = 8.0;
-        let [squares, slope, bend, skew] = self.along_u(c, guess);
-        let penalty = self.population.penalty[U][U];
-        let by_u = slope + pull(self.population, U, self.mean, [self.v, c, guess]);
-        let step = (by_u / (bend + penalty)).within(MAX_NEWTON_STEP);
-        // Expand again at the mode, from R(guess + s) = squares − 2 slope s + bend s² + skew s³ / 3.
-        let bent = (skew * step).at_least(bend * BEND_CHANGE.0).at_most(bend * BEND_CHANGE.1);
-        let squares = squares + step * (step * (bend + bent * (1.0 / 3.0)) - slope * 2.0);
-        let (squares, slope) = (squares.at_least(T::splat(SQUARES_FLOOR)), slope - step * (bend + bent * 0.5));
-        // A poor guess must not extrapolate to a negative sum of squares, which would be a false peak.
-        // The parabola's minimum is squares − slope² / bend.
-        let bend = (bend + bent).at_least((slope * slope / squares).at_most(bend * MAX_BEND_GROWTH));
-        let variance = self.population.variance / (bend + penalty);
-        if points.inner_count == 0 {
-            // The skew moves the mean away from the mode, and this tilt does the same.
-            let (slope, width) = (slope - skew * variance * 0.5, bend.recip());
-            let (u, squares) = (guess + step + slope * width, squares - slope * slope * width);
-            return nodes.push(Node { c, u, width, squares, log_weight: log_weight + width.ln() * 0.5 });
-        }
-        let (sd, log_weight) = (variance.sqrt(), log_weight + variance.ln() * 0.5);
-        for _ in 0..points.inner_count {
-            let point = points.inner[nodes.len() % points.inner.len()];
-            let u = guess + step + sd * point.z;
-            let squares = self.along_u(c, u)[0];
-            nodes.push(Node { c, u, width: T::zero(), squares, log_weight: log_weight + point.log_weight });
-        }
+    fn step(&mut self, population: &Population<T>) {
+        let (caw, [cc, cross, caws]) = ((self.u - self.v).exp(), self.information);
+        let gain = population.gain([cc, cross * caw, caws * caw * caw]);
+        // The score at the population's mean, where the tangent of eᵘ puts Caw.
+        let (c, tangent) = (self.mean[0], caw.mul_add(self.mean[1] - self.u, caw));
+        let by_c = self.score[0] - c * cc - tangent * cross;
+        let by_u = (self.score[1] - c * cross - tangent * caws) * caw;
+        let uncut = gain[0].mul_add(by_c, gain[1].mul_add(by_u, c));
+        let inverse_sd = (gain[0] * population.variance).sqrt().recip();
+        (self.c_sd, self.clearance) = (gain[0] * population.variance * inverse_sd, uncut * inverse_sd);
+        self.u_slope = gain[1] * population.variance * inverse_sd * inverse_sd;
+        self.c = self.c_sd * cut_mean(self.clearance);
+        let u = gain[1].mul_add(by_c, gain[2].mul_add(by_u, self.mean[1])) + self.u_slope * (self.c - uncut);
+        self.u += (u - self.u).within(MAX_U_STEP);
     }
 }
 
-/// Overwrites `nodes` with those for `population`, starting the search at `centre`.
-pub(super) fn place<T: Real>(
-    block: &Block<T>,
-    population: &Population<T>,
-    centre: [T; 3],
-    points: &Points,
-    nodes: &mut Nodes<T>,
-) {
-    let ridge = locate(block, population, centre, STEPS_BEFORE_PLACING);
-    follow(block, population, &ridge, in_lanes(&points.outer), points, nodes);
-    if nodes.miss_a_tail(points) {
-        follow(block, population, &ridge, in_lanes(&points.wide), points, nodes);
+/// The likelihood along u at one (v, c).
+#[derive(Clone, Copy)]
+struct Line<T> {
+    c: T,
+    /// Where it is expanded, and Caw there.
+    u: T,
+    caw: T,
+    /// The population's mean of u, given v and c.
+    mean: T,
+    log_weight: T,
+    /// The sum of squares R, with −R′/2, R″/2, R‴/2 and R⁗/2.
+    expansion: [T; 5],
+}
+
+/// The [expansion](Line::expansion) of the sum of squares.
+#[inline(always)]
+fn expand<T: Real>(block: &Block<T>, uptakes: &[T], c: T, caw: T) -> [T; 5] {
+    let [mut squares, mut slope, mut bend, mut skew, mut fourth] = [T::zero(); 5];
+    for (cell, &uptake) in block.cells.iter().zip(uptakes) {
+        // log FeNO is log(A eᵘ + B), so its derivatives are w, s = w(1 − w), s(1 − 2w) and s(1 − 6s).
+        let feno = curve::feno(c, caw, uptake);
+        let (residual, w) = (cell.mean_log - feno.ln(), caw * uptake / feno);
+        let (weighted, second) = (cell.count * residual, (-w).mul_add(w, w));
+        squares = weighted.mul_add(residual, squares);
+        slope = weighted.mul_add(w, slope);
+        bend = (cell.count * w).mul_add(w, (-weighted).mul_add(second, bend));
+        let weighted = cell.count * second;
+        skew = weighted.mul_add(w.mul_add(residual.mul_add(T::splat(2.0), T::splat(3.0)), -residual), skew);
+        let terms =
+            second.mul_add(residual.mul_add(T::splat(6.0), T::splat(11.0)), w.mul_add(T::splat(-4.0), -residual));
+        fourth = weighted.mul_add(terms, fourth);
+    }
+    [squares, slope, bend, skew, fourth]
+}
+
+impl<T: Real> Line<T> {
+    /// Moves the expansion to the mode of u, by one step of Newton's method.
+    #[inline(always)]
+    fn centre(&mut self, population: &Population<T>) {
+        /// Large residuals make the bend negative. It may cancel this share of the population's precision at most.
+        const MOST_CANCELLED: f64 = 0.5;
+        let ([squares, slope, bend, skew, fourth], penalty) = (self.expansion, population.penalty);
+        let least_bend = penalty * -MOST_CANCELLED;
+        let step =
+            (penalty.mul_add(self.mean - self.u, slope) / (bend.at_least(least_bend) + penalty)).within(TRUSTED_STEP);
+        // R(u + s) = squares − 2 slope s + bend s² + skew s³ / 3 + fourth s⁴ / 12
+        let (cubic, quartic) = (skew * step, fourth * step * step);
+        let in_squares = quartic.mul_add(T::splat(1.0 / 12.0), cubic.mul_add(T::splat(1.0 / 3.0), bend));
+        let in_slope = quartic.mul_add(T::splat(1.0 / 6.0), cubic.mul_add(T::splat(0.5), bend));
+        let squares = step.mul_add(step.mul_add(in_squares, slope * -2.0), squares).at_least(T::zero());
+        let (slope, bend) =
+            (slope - step * in_slope, quartic.mul_add(T::splat(0.5), cubic + bend).at_least(least_bend));
+        (self.u, self.expansion) = (self.u + step, [squares, slope, bend, fourth.mul_add(step, skew), fourth]);
+    }
+
+    /// The node that stands for the whole line: a parabola that gives u's posterior the right mass, mean and variance,
+    /// to second order in its skewness.
+    #[inline(always)]
+    fn parabola(&self, population: &Population<T>) -> Node<T> {
+        /// The series is of no use beyond about this skewness and this kurtosis, so they are kept within it.
+        const MAX_CUMULANT: f64 = 0.6;
+        let ([squares, slope, bend, skew, fourth], penalty) = (self.expansion, population.penalty);
+        // If the mode is still far off, the parabola could be a false peak. A greater bend keeps it where it is trusted.
+        let bend = bend.at_least(
+            penalty.mul_add(self.mean - self.u, slope).abs().mul_add(T::splat(TRUSTED_STEP.recip()), -penalty),
+        );
+        let total = bend + penalty;
+        let inverse = total.recip();
+        let (variance, sd) = (population.variance * inverse, (population.variance * inverse).sqrt());
+        // In sds from the mode, the log-density is −z²/2 − a z³/6 + b z⁴/24.
+        let (a, b) = ((skew * sd * inverse).within(MAX_CUMULANT), (-fourth * variance * inverse).within(MAX_CUMULANT));
+        let slope = (a * sd * total).mul_add(T::splat(-0.5), slope);
+        let bend = bend - b.mul_add(T::splat(0.5), a * a) * total;
+        let log_weight = (a * a).mul_add(T::splat(-5.0 / 12.0), b.mul_add(T::splat(-0.125), self.log_weight));
+        Node { c: self.c, u: self.u, squares, slope, bend, log_weight }
     }
 }
 
-/// Overwrites `nodes` with those at the `outer` points of v, each in sds along the ridge and with its log weight.
-pub(super) fn follow<T: Real>(
-    block: &Block<T>,
-    population: &Population<T>,
-    ridge: &Ridge<T>,
-    outer: impl Iterator<Item = (T, T)>,
-    points: &Points,
-    nodes: &mut Nodes<T>,
-) {
-    /// Daw stays between 6e-6 and 2e5 mL/s, far from any flow, so that eᵛ and eᵘ⁻ᵛ fit in an `f32`.
-    const MAX_V: f64 = 12.0;
-    /// The ridge bends, so the first guess of c follows its tangent only this far in v. Empirical.
-    const MAX_V_ALONG_TANGENT: f64 = 2.0;
-    /// The tangent can cross c = 0, so that guess keeps this share of the centre's c. Empirical.
-    const LEAST_C_SHARE: f64 = 0.2;
-    /// The most that a guess of u moves along a tangent, with v and then with c. Empirical.
-    const MAX_U_WITH_V: f64 = 1.5;
-    const MAX_U_WITH_C: f64 = 3.0;
-    /// The widest lanes are 512 bits of `f32`.
-    const MOST_LANES: usize = 16;
-    nodes.v.clear();
-    nodes.nodes.clear();
-    T::vectorize(
-        #[inline(always)]
-        || {
-            let (mean, log_sd_v) = (block.predict(&population.coefficients), ridge.sd_v.ln());
-            for (z, outer_log_weight) in outer {
-                let offset = ridge.sd_v * z;
-                let v = (ridge.centre[V] + offset).within(MAX_V);
-                let daw = v.exp();
-                nodes.v.push(v);
-                nodes.uptakes.clear();
-                for cell in &block.cells {
-                    nodes.uptakes.push(curve::uptake(daw, cell.inverse_flow));
-                }
-                let slice = Slice { block, population, uptakes: &nodes.uptakes, mean, v };
-                let c = ridge.centre[C] + ridge.c_slope * offset.within(MAX_V_ALONG_TANGENT);
-                let c = c.at_least(ridge.centre[C] * LEAST_C_SHARE);
-                let section = slice.section(c, ridge.centre[U] + (ridge.u_slope * offset).within(MAX_U_WITH_V));
-                let section = slice.section(section.c, section.u);
+/// One block under one population.
+pub(super) struct Participants<'a, T> {
+    pub block: &'a Block<T>,
+    pub anchor: &'a Anchor<T>,
+    pub ridge: &'a Ridge<T>,
+    pub population: &'a Population<T>,
+}
 
-                // The rule for the nearest tabulated cut is exact for a normal that is shifted a little.
-                let cut = -section.uncut_mean / section.c_sd;
-                let (lowest, highest) = (T::splat(CUTS.0), T::splat(CUTS.1));
-                let row = (cut.at_least(lowest).at_most(highest) - lowest) * CUTS_PER_UNIT + 0.5;
-                let (sd, shift) = (section.c_sd * highest / cut.at_least(highest), (lowest - cut).at_least(T::zero()));
-                let log_weight = sd.ln() + log_sd_v + outer_log_weight;
-                let mut rows = [0; MOST_LANES];
-                for lane in 0..T::WIDTH {
-                    rows[lane] = row.lane(lane) as u8 as usize * points.middle_count;
+impl<T: Real> Participants<'_, T> {
+    /// The mode of v, and the means of c and u there.
+    pub fn centre(&self) -> [T; 3] {
+        T::vectorize(
+            #[inline(always)]
+            || {
+                let mut section = Section::new(self, [self.ridge.mode, T::one()], &mut Vec::new());
+                for _ in 0..SECTION_STEPS {
+                    section.step(self.population);
                 }
-                for k in 0..points.middle_count {
-                    let c = sd
-                        * (shift
-                            + T::from_fn(
-                                #[inline(always)]
-                                |lane| points.middle[rows[lane] + k].z,
-                            ));
-                    let log_weight = log_weight
-                        + T::from_fn(
-                            #[inline(always)]
-                            |lane| points.middle[rows[lane] + k].log_weight,
-                        );
-                    let guess = section.u + (section.u_slope * (c - section.c)).within(MAX_U_WITH_C);
-                    slice.place_u(c, guess, log_weight, points, &mut nodes.nodes);
-                }
+                [section.v, section.c, section.u]
+            },
+        )
+    }
+}
+
+/// The latest block's nodes, and room for the stages that lead to them.
+pub(super) struct Placer<T> {
+    pub nodes: Nodes<T>,
+    uptakes: Vec<T>,
+    sections: Vec<Section<T>>,
+    lines: Vec<Line<T>>,
+}
+
+impl<T: Real> Default for Placer<T> {
+    fn default() -> Self {
+        let nodes = Nodes { v: Vec::new(), nodes: Vec::new() };
+        Self { nodes, uptakes: Vec::new(), sections: Vec::new(), lines: Vec::new() }
+    }
+}
+
+impl<T: Real> Placer<T> {
+    #[inline(always)]
+    fn place_v(&mut self, own: &Participants<T>, points: &Points<T>) {
+        self.uptakes.clear();
+        self.sections.clear();
+        self.nodes.v.clear();
+        for point in points.outer(own.ridge.roughness) {
+            let [offset, span] = point.stretched(own.ridge.reach);
+            let v = (own.ridge.mode + offset).within(MAX_V);
+            self.nodes.v.push(v);
+            self.sections.push(Section::new(own, [v, span], &mut self.uptakes));
+        }
+        for _ in 0..SECTION_STEPS {
+            for section in &mut self.sections {
+                section.step(own.population);
             }
-            nodes.set_level(population, mean);
-        },
-    );
+        }
+    }
+
+    #[inline(always)]
+    fn place_c(&mut self, population: &Population<T>, points: &Points<T>) {
+        self.lines.clear();
+        let u_with_c = population.root[U][C] * population.inverse_diagonal[C];
+        for section in &self.sections {
+            let cut = points.cut(section.clearance);
+            let log_weight = (section.span * section.c_sd * cut.scale).ln();
+            for point in &points.middle {
+                let (z, own_weight) = cut.place(point);
+                let c = section.c_sd * z;
+                let u = section.u + (section.u_slope * (c - section.c)).within(MAX_U_STEP);
+                let (caw, mean) = ((u - section.v).exp(), u_with_c.mul_add(c - section.mean[0], section.mean[1]));
+                self.lines.push(Line { c, u, caw, mean, log_weight: log_weight + own_weight, expansion: [c; 5] });
+            }
+        }
+    }
+
+    /// A Gauss–Newton step in u alone, since the ridge bends.
+    #[inline(always)]
+    fn approach_u(&mut self, population: &Population<T>, points: &Points<T>) {
+        for (lines, section) in self.lines.chunks_exact_mut(points.middle.len()).zip(&self.sections) {
+            let [_, cross, caws] = section.information;
+            for line in lines {
+                let by_u = (section.score[1] - line.c * cross - line.caw * caws) * line.caw;
+                let step = population.penalty.mul_add(line.mean - line.u, by_u)
+                    / (caws * line.caw).mul_add(line.caw, population.penalty);
+                line.u += step.within(MAX_U_STEP);
+                line.caw = (line.u - section.v).exp();
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn place_u(&mut self, Participants { block, population, .. }: &Participants<T>, points: &Points<T>) {
+        let (uptakes, nodes) = (self.uptakes.chunks_exact(block.cells.len()), &mut self.nodes.nodes);
+        for (lines, uptakes) in self.lines.chunks_exact_mut(points.middle.len()).zip(uptakes.clone()) {
+            for line in lines {
+                line.expansion = expand(block, uptakes, line.c, line.caw);
+            }
+        }
+        for line in &mut self.lines {
+            line.centre(population);
+        }
+        nodes.clear();
+        if points.inner_count == 0 {
+            for line in &self.lines {
+                nodes.push(line.parabola(population));
+            }
+            return;
+        }
+        let mut inner = points.inner.iter().cycle();
+        for line in &self.lines {
+            let (sd, zero) = ((population.variance / (line.expansion[2] + population.penalty)).sqrt(), T::zero());
+            let log_weight = line.log_weight + (sd * POINT_BEND.sqrt()).ln();
+            for point in inner.by_ref().take(points.inner_count) {
+                let (u, log_weight) = (line.u + sd * point.z, log_weight + point.log_weight);
+                nodes.push(Node { c: line.c, u, squares: zero, slope: zero, bend: T::splat(POINT_BEND), log_weight });
+            }
+        }
+        let at_each_v = nodes.chunks_exact_mut(points.middle.len() * points.inner_count);
+        for ((nodes, uptakes), v) in at_each_v.zip(uptakes).zip(&self.nodes.v) {
+            for node in nodes.iter_mut() {
+                node.squares = (node.u - v).exp();
+            }
+            for node in nodes {
+                node.squares = expand(block, uptakes, node.c, node.squares)[0];
+            }
+        }
+    }
+
+    /// Overwrites the nodes with those of `points` for `own`.
+    pub fn place(&mut self, own: &Participants<T>, points: &Points<T>) -> &Nodes<T> {
+        T::vectorize(
+            #[inline(always)]
+            || {
+                self.place_v(own, points);
+                self.place_c(own.population, points);
+                self.approach_u(own.population, points);
+                self.place_u(own, points);
+            },
+        );
+        &self.nodes
+    }
 }

@@ -4,8 +4,8 @@
 //! The coordinates are the standardised coefficients of v, c and u; the log sds of u and c; artanh
 //! of cor(u, c); three for the spread of v, which `parts` defines; and log sigma.
 
-use nalgebra::{Const, DMatrix, DVector, Matrix3, U1};
-use num_dual::{Dual64, DualSVec64};
+use nalgebra::{Const, DMatrix, DVector, Matrix3, SMatrix, SVector, U1};
+use num_dual::{Dual64, DualNum, DualSVec64};
 use simnuts_lanes::Real;
 use simnuts_sampler::{Objection, Whitening};
 
@@ -13,6 +13,7 @@ use super::{C, Model, U, V, parts};
 use crate::{Number, feno::Truncation, softplus};
 
 const SPREAD_DIM: usize = 7;
+const SPREAD_SUMS: usize = 13;
 /// The ridge begins where the mean of ca is this many of its sds below zero.
 const RIDGE_SDS: f64 = 2.5;
 /// An intercept that must be positive is this many ppb times the softplus of its coordinate.
@@ -72,14 +73,41 @@ impl<D: Number> Spread<D> {
     }
 }
 
+/// A number with its gradient by the last seven coordinates.
+type Sloped = DualSVec64<SPREAD_DIM>;
+
+fn slopes(number: Sloped) -> SVector<f64, SPREAD_DIM> {
+    number.eps.unwrap_generic(Const, U1)
+}
+
+impl Spread<Sloped> {
+    /// The matrix that takes [`Sums::of_spread`] to a gradient.
+    pub fn chain_rule(&self) -> SMatrix<f64, SPREAD_DIM, SPREAD_SUMS> {
+        // Fisher's identity: the gradient by the root L is L⁻ᵀ Σ (e e' − I).
+        let root = Matrix3::from_fn(|j, k| self.root[j][k].re);
+        let inverse = root.solve_lower_triangular_unchecked(&Matrix3::identity());
+        let by_excess = [(V, V), (C, V), (C, C), (U, V), (U, C), (U, U)]
+            .map(|(j, k)| (k..=j).map(|between| slopes(self.root[between][k]) * inverse[(j, between)]).sum());
+        let others = [self.sigma.ln()].into_iter().chain(self.cut).chain(self.regression).map(slopes);
+        let mut matrix = SMatrix::<f64, SPREAD_DIM, SPREAD_SUMS>::zeros();
+        by_excess.into_iter().chain(others).enumerate().for_each(|(k, column)| matrix.set_column(k, &column));
+        matrix
+    }
+}
+
 /// The population as the kernels use it, the same in every lane.
 pub(super) struct Population<T> {
     pub coefficients: Vec<T>,
     pub root: [[T; 3]; 3],
     /// The reciprocals of the root's diagonal.
     pub inverse_diagonal: [T; 3],
-    /// The precision of (v, c, u) times sigma², to add to J'J.
-    pub penalty: [[T; 3]; 3],
+    /// The slopes of c and u on v.
+    pub with_v: [T; 2],
+    /// Their covariance given v, as (cc, cu, uu), and its determinant. The unit is sigma².
+    given_v: [T; 4],
+    /// The precision of u given v and c, times sigma².
+    pub penalty: T,
+    pub inverse_penalty: T,
     /// sigma² and its reciprocal.
     pub variance: T,
     pub precision: T,
@@ -92,8 +120,8 @@ pub(super) struct Population<T> {
 impl<T: Real> Population<T> {
     pub fn new(model: &Model, x: &[f64]) -> Self {
         let spread = model.spread(x);
-        let inverse = Matrix3::from_fn(|j, k| spread.root[j][k]).solve_lower_triangular_unchecked(&Matrix3::identity());
-        let penalty: [[f64; 3]; 3] = (inverse.transpose() * inverse * spread.sigma.powi(2)).into();
+        let ([[vv, ..], [cv, cc, _], [uv, uc, uu]], variance) = (spread.root, spread.sigma.powi(2));
+        let given_v = [cc * cc, cc * uc, uc * uc + uu * uu, (cc * uu).powi(2) / variance].map(|own| own / variance);
         let coefficients = model.coefficients(x);
         T::vectorize(
             #[inline(always)]
@@ -102,10 +130,13 @@ impl<T: Real> Population<T> {
                 Self {
                     coefficients: coefficients.iter().map(|&value| T::splat(value)).collect(),
                     root: [splat(spread.root[0]), splat(spread.root[1]), splat(spread.root[2])],
-                    inverse_diagonal: splat(inverse.diagonal().into()),
-                    penalty: [splat(penalty[0]), splat(penalty[1]), splat(penalty[2])],
-                    variance: T::splat(spread.sigma.powi(2)),
-                    precision: T::splat(spread.sigma.powi(-2)),
+                    inverse_diagonal: splat([vv.recip(), cc.recip(), uu.recip()]),
+                    with_v: [T::splat(cv / vv), T::splat(uv / vv)],
+                    given_v: [T::splat(given_v[0]), T::splat(given_v[1]), T::splat(given_v[2]), T::splat(given_v[3])],
+                    penalty: T::splat(variance / (uu * uu)),
+                    inverse_penalty: T::splat(uu * uu / variance),
+                    variance: T::splat(variance),
+                    precision: T::splat(variance.recip()),
                     cut: splat(spread.cut),
                     regression: splat(spread.regression),
                     truncation: model.truncation,
@@ -113,6 +144,22 @@ impl<T: Real> Population<T> {
                 }
             },
         )
+    }
+
+    /// The log of the constant that the density of v and c is divided by.
+    pub fn log_volume(&self) -> f64 {
+        (self.spread.root[V][V] * self.spread.root[C][C]).ln()
+    }
+
+    /// The posterior covariance of c and u given v, over sigma², if the data have this J'J. Both are (cc, cu, uu).
+    /// Nothing is inverted that could be singular.
+    #[inline(always)]
+    pub fn gain(&self, [cc, cu, uu]: [T; 3]) -> [T; 3] {
+        let [own_cc, own_cu, own_uu, determinant] = self.given_v;
+        let trace = cc.mul_add(own_cc, uu.mul_add(own_uu, cu * own_cu * 2.0));
+        let inverse = (cc * uu - cu * cu).at_least(T::zero()).mul_add(determinant, trace + 1.0).recip();
+        let share = determinant * inverse;
+        [uu.mul_add(share, own_cc * inverse), own_cu * inverse - cu * share, cc.mul_add(share, own_uu * inverse)]
     }
 
     /// The gradient of the normal log-density by its mean, given the standardised residuals e.
@@ -140,6 +187,14 @@ impl<T: Real> Sums<T> {
         let by_coefficient = vec![T::zero(); 3 * model.design.width()];
         Self { by_coefficient, excess: [zeros; 3], by_log_sigma: T::zero(), by_cut: zeros, by_regression: zeros }
     }
+
+    /// All but the coefficients', in the order of [`Spread::chain_rule`].
+    #[inline(always)]
+    pub fn of_spread(&self) -> [T; SPREAD_SUMS] {
+        let ([[vv, ..], [cv, cc, _], [uv, uc, uu]], [a, b, c], [d, e, f]) =
+            (self.excess, self.by_cut, self.by_regression);
+        [vv, cv, cc, uv, uc, uu, self.by_log_sigma, a, b, c, d, e, f]
+    }
 }
 
 /// The terms of the log-density that are the same for all participants.
@@ -158,6 +213,18 @@ impl Model<'_> {
 
     pub(super) fn spread(&self, x: &[f64]) -> Spread<f64> {
         Spread::new(&x[self.dim() - SPREAD_DIM..], self.truncation)
+    }
+
+    pub(super) fn sloped_spread(&self, x: &[f64]) -> Spread<Sloped> {
+        let seeded = |k| Sloped::from_re(x[self.dim() - SPREAD_DIM + k]).derivative(k);
+        Spread::new(&std::array::from_fn::<_, SPREAD_DIM, _>(seeded), self.truncation)
+    }
+
+    /// The slope of each standardised coefficient by its coordinate.
+    pub(super) fn stretches(&self, x: &[f64]) -> Vec<f64> {
+        let stretch =
+            |k| if self.positive_intercept() == Some(k) { (-softplus(-x[k] / SOFT_FLOOR)).exp() } else { 1.0 };
+        (0..self.dim() - SPREAD_DIM).map(stretch).collect()
     }
 
     /// The place of ca's intercept, if its prior keeps it positive.
@@ -185,29 +252,22 @@ impl Model<'_> {
         })
     }
 
-    /// The sds of v and of c, each given the other two. Fixed nodes resolve only so small a one.
-    pub fn finest_scales(&self, x: &[f64]) -> [f64; 2] {
-        let x = &x[self.dim() - SPREAD_DIM..];
-        let [_, from_c, own] = parts::from_coordinates(&x[3..6]).0;
-        [own, x[1].exp() / x[2].cosh() * own / own.hypot(from_c)]
-    }
-
-    /// Whether nodes placed for the population `from` still lie where those of `to` would: the
-    /// regression of v has moved by less than the spread about it, and that has not grown by much.
+    /// Whether nodes placed for the population `from` can serve for `to`.
     pub fn is_within_reach(&self, from: &[f64], to: &[f64]) -> bool {
-        let [before, after] = [from, to].map(|x| parts::from_coordinates(&x[self.dim() - SPREAD_DIM..][3..6]).0);
-        let moves = from.iter().zip(to).take(self.design.width()).chain(before.iter().zip(&after).take(2));
+        /// A population narrower than the gaps between nodes has a false peak on each, which would trap a chain.
+        /// Six nodes by three resolve an sd of v or of c, given the rest, that is less by this factor.
+        const MAX_NARROWING: f64 = 1.4;
+        /// A population this much wider puts noticeable mass beyond the last node.
+        const MAX_WIDENING: f64 = 1.7;
+        let spreads = [from, to].map(|x| &x[self.dim() - SPREAD_DIM..]);
+        let [before, after] = spreads.map(|x| parts::from_coordinates(&x[3..6]).0);
         let [spread, new_spread] = [before, after].map(|[_, from_c, own]| own.hypot(from_c));
-        moves.map(|(from, to)| (to - from).powi(2)).sum::<f64>().sqrt() <= spread && new_spread <= 1.7 * spread
-    }
-
-    /// The population `x` with the first of [`Model::finest_scales`] divided by `factor`, and the same regression of v.
-    pub fn narrowed(&self, x: &[f64], factor: f64) -> Vec<f64> {
-        let mut x = x.to_vec();
-        let coordinates = &mut x[self.dim() - SPREAD_DIM..][3..6];
-        let [from_u, from_c, own] = parts::from_coordinates(coordinates).0;
-        coordinates.copy_from_slice(&parts::to_coordinates([from_u, from_c, own / factor]));
-        x
+        let [c_given_u, new_c_given_u] = spreads.map(|x| x[1].exp() / x[2].cosh());
+        let narrowing = before[2] / after[2] * (c_given_u / new_c_given_u * new_spread / spread).max(1.0);
+        // The regression of v may move by as much as the spread about it.
+        let moves = from.iter().zip(to).take(self.design.width()).chain(before.iter().zip(&after).take(2));
+        let distance = moves.map(|(from, to)| (to - from).powi(2)).sum::<f64>().sqrt();
+        narrowing <= MAX_NARROWING && distance <= spread && new_spread <= MAX_WIDENING * spread
     }
 
     /// The rows for `ca`, `log_caw`, `log_daw` and `log_jaw`.
@@ -255,18 +315,10 @@ impl Model<'_> {
             gradient[place] = gradient[place] * stretch.re.exp() + stretch.eps;
         }
 
-        // Fisher's identity: the gradient by the root L is L⁻ᵀ Σ (e e' − I).
-        let excess = Matrix3::from_fn(|j, k| sums.excess[j.max(k)][j.min(k)].total());
-        let by_root = Matrix3::from_fn(|j, k| spread.root[j][k]).tr_solve_lower_triangular_unchecked(&excess);
-        let seeded: [_; SPREAD_DIM] =
-            std::array::from_fn(|k| DualSVec64::<SPREAD_DIM>::from_re(x[3 * width + k]).derivative(k));
-        let dual = Spread::new(&seeded, self.truncation);
-        let mut linear = self.of_spread(&dual, shared) + seeded[6] * sums.by_log_sigma.total();
-        for j in 0..3 {
-            linear += dual.cut[j] * sums.by_cut[j].total() + dual.regression[j] * sums.by_regression[j].total();
-            (0..=j).for_each(|k| linear += dual.root[j][k] * by_root[(j, k)]);
-        }
-        gradient[3 * width..][..SPREAD_DIM].copy_from_slice(linear.eps.unwrap_generic(Const, U1).as_slice());
+        let sloped = self.sloped_spread(x);
+        let by_likelihood = sloped.chain_rule() * SVector::from(sums.of_spread().map(T::total));
+        gradient[3 * width..][..SPREAD_DIM]
+            .copy_from_slice((by_likelihood + slopes(self.of_spread(&sloped, shared))).as_slice());
         total
     }
 

@@ -1,0 +1,161 @@
+//! The marginal form with nodes fixed at the mode, so that an evaluation never computes the curve.
+//!
+//! They serve only in a trust region around the mode. Moving nodes take over outside it.
+
+use std::sync::{
+    OnceLock,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use itertools::{Itertools, izip};
+use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
+use simnuts_sampler::{
+    LogDensity, Objection, Random, Whitening, diagnostics::mean_and_variance, optimize::measure_curvature,
+};
+
+use super::accuracy::{MAX_ERROR, fine_rule};
+
+/// The fewest nodes that are accurate on the paper's design. Where it fails, more would be no faster than a coreset.
+pub(super) const FIXED_RULE: Rule = Rule { log_daw: 6, ca: 3, log_jaw: 0 };
+/// Few draws need the moving nodes, so those can be coarse too.
+const FALLBACK_RULE: Rule = Rule { log_daw: 5, ca: 5, log_jaw: 0 };
+
+fn gradient(density: &dyn LogDensity, x: &[f64]) -> Vec<f64> {
+    let mut gradient = vec![0.0; x.len()];
+    density.log_density(x, &mut gradient);
+    gradient
+}
+
+/// The log-density that is sampled.
+pub(super) struct Fixed<'a> {
+    posterior: &'a dyn Posterior,
+    pub normal: Whitening,
+    density: Density<'a>,
+    /// A linear term gives it the fine rule's gradient at the mode. That removes the part of its error that grows
+    /// with the number of participants.
+    tilt: Vec<f64>,
+    at_mode: f64,
+    /// The moving nodes, which many fits never need, and what makes them agree at the mode.
+    fallback: OnceLock<(Density<'a>, f64)>,
+    /// How often they have served, and how often they may before a coreset would have been faster.
+    fallbacks: AtomicUsize,
+    most_fallbacks: usize,
+}
+
+impl<'a> Fixed<'a> {
+    /// With nodes placed for `mode`, whose curvature it measures, and for a run that is to reach this `ess`.
+    pub fn new(posterior: &'a dyn Posterior, mode: &Whitening, ess: usize) -> Self {
+        let (x, mut normal) = (mode.centre.as_slice(), mode.clone());
+        let density = posterior.fixed(FIXED_RULE, x);
+        measure_curvature(&*density, &mut normal);
+        let at_mode = density.value(x);
+        // For each effective draw, a coreset's run integrates about as many participants as this.
+        const CORESET_INTEGRALS: usize = 1000;
+        let most_fallbacks = ess.saturating_mul((CORESET_INTEGRALS / posterior.model().data.ids.len()).max(1));
+        let (tilt, fallback, fallbacks) = Default::default();
+        Self { posterior, normal, density, tilt, at_mode, fallback, fallbacks, most_fallbacks }
+    }
+
+    /// Whether it has needed moving nodes too often. It then rejects every point, which soon ends the run.
+    pub fn has_given_up(&self) -> bool {
+        self.fallbacks.load(Relaxed) > self.most_fallbacks
+    }
+
+    /// Sets the tilt.
+    pub fn tilted(self) -> Self {
+        let fine = self.posterior.moving(fine_rule(&self.posterior.model()));
+        let tilt =
+            izip!(gradient(&*fine, self.mode()), gradient(&*self.density, self.mode())).map(|(fine, own)| fine - own);
+        Self { tilt: tilt.collect(), ..self }
+    }
+
+    /// Whether so little of the posterior lies beyond the trust region that a coreset would be no faster.
+    pub fn reaches_far_enough(&self, rng: &mut Random) -> bool {
+        const DRAWS: usize = 200;
+        const MOST_BEYOND: usize = 8;
+        (0..DRAWS).filter(|_| !self.is_trusted(&self.normal.draw(rng))).count() <= MOST_BEYOND
+    }
+
+    /// Whether a run is likely to prove accurate, from a few draws and a rule that is only somewhat finer.
+    pub fn looks_accurate(&self, rng: &mut Random) -> bool {
+        const DRAWS: usize = 8;
+        const RULE: Rule = Rule { log_daw: 8, ca: 5, log_jaw: 0 };
+        let draws = (0..DRAWS).map(|_| self.normal.draw(rng)).collect_vec();
+        let draws = draws.iter().map(Vec::as_slice).collect_vec();
+        let differences = izip!(self.values(RULE, &draws), &draws).map(|(finer, x)| finer - self.value(x));
+        mean_and_variance(&differences.collect_vec()).1.sqrt() <= MAX_ERROR
+    }
+
+    fn mode(&self) -> &[f64] {
+        self.normal.centre.as_slice()
+    }
+
+    fn is_trusted(&self, x: &[f64]) -> bool {
+        self.posterior.model().is_within_reach(self.mode(), x)
+    }
+
+    /// The rule that serves at `x`, what is added to its value, and what to its gradient.
+    fn rule_at(&self, x: &[f64]) -> (&dyn LogDensity, f64, &[f64]) {
+        if self.has_given_up() {
+            return (&*self.density, f64::NAN, &[]);
+        } else if self.is_trusted(x) {
+            let correction = izip!(&self.tilt, x, self.mode()).map(|(tilt, x, mode)| tilt * (x - mode)).sum();
+            return (&*self.density, correction, &self.tilt);
+        }
+        self.fallbacks.fetch_add(1, Relaxed);
+        let (moving, offset) = self.fallback.get_or_init(|| {
+            let moving = self.posterior.moving(FALLBACK_RULE);
+            let offset = self.at_mode - moving.value(self.mode());
+            (moving, offset)
+        });
+        (&**moving, *offset, &[])
+    }
+
+    /// A finer rule's value at each draw. In the trust region its nodes can stay fixed too.
+    pub fn values(&self, rule: Rule, draws: &[&[f64]]) -> Vec<f64> {
+        let (fixed, moving) = (self.posterior.fixed_values(rule, self.mode(), draws), self.posterior.moving(rule));
+        draws.iter().zip(fixed).map(|(x, fixed)| if self.is_trusted(x) { fixed } else { moving.value(x) }).collect_vec()
+    }
+}
+
+impl LogDensity for Fixed<'_> {
+    fn dim(&self) -> usize {
+        self.density.dim()
+    }
+
+    fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
+        let (rule, correction, tilt) = self.rule_at(x);
+        let value = rule.log_density(x, gradient);
+        gradient.iter_mut().zip(tilt).for_each(|(slope, tilt)| *slope += tilt);
+        value + correction
+    }
+
+    fn value(&self, x: &[f64]) -> f64 {
+        let (rule, correction, _) = self.rule_at(x);
+        rule.value(x) + correction
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.density.names()
+    }
+
+    fn report(&self, x: &[f64], reported: &mut Vec<f64>) {
+        self.density.report(x, reported);
+    }
+
+    fn objection(&self, x: &[f64]) -> Option<Objection> {
+        self.density.objection(x)
+    }
+
+    fn start(&self, rng: &mut Random) -> Vec<f64> {
+        self.normal.draw(rng)
+    }
+
+    fn has_exact_gradient(&self) -> bool {
+        false
+    }
+
+    fn cost(&self) -> usize {
+        self.density.cost()
+    }
+}
