@@ -24,12 +24,13 @@ const LEAST_KURTOSIS: f64 = 6.0;
 
 /// The rule that others are measured against. Errors add up over participants, so it grows with them.
 ///
-/// With three nodes, `log_jaw` would miss the square of its skewness. That alone can exceed [`MAX_ERROR`].
+/// FeNO that hardly falls with flow gives `log_daw` a plateau, which eight nodes do not resolve. With three, `log_jaw`
+/// would miss part of the square of its skewness. Either alone can exceed [`MAX_ERROR`].
 pub(super) fn fine_rule(model: &Model) -> Rule {
     match model.data.ids.len() {
-        ..=5_000 => Rule { log_daw: 8, ca: 7, log_jaw: 5 },
-        5_001..=25_000 => Rule { log_daw: 11, ca: 7, log_jaw: 5 },
-        _ => Rule { log_daw: 15, ca: 8, log_jaw: 6 },
+        ..=5_000 => Rule { log_daw: 12, ca: 7, log_jaw: 5 },
+        5_001..=25_000 => Rule { log_daw: 15, ca: 7, log_jaw: 5 },
+        _ => Rule { log_daw: 21, ca: 8, log_jaw: 6 },
     }
 }
 

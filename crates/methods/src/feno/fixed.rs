@@ -31,7 +31,7 @@ pub(super) struct Fixed<'a> {
     posterior: &'a dyn Posterior,
     pub normal: Whitening,
     density: Density<'a>,
-    /// A linear term gives it the fine rule's gradient at the mode. That removes the part of its error that grows
+    /// A linear term gives it a finer rule's gradient at the mode. That removes the part of its error that grows
     /// with the number of participants.
     tilt: Vec<f64>,
     at_mode: f64,
@@ -63,7 +63,7 @@ impl<'a> Fixed<'a> {
 
     /// Sets the tilt.
     pub fn tilted(self) -> Self {
-        let fine = self.posterior.moving(fine_rule(&self.posterior.model()));
+        let fine = self.posterior.moving(Rule { log_jaw: 0, ..fine_rule(&self.posterior.model()) });
         let tilt =
             izip!(gradient(&*fine, self.mode()), gradient(&*self.density, self.mode())).map(|(fine, own)| fine - own);
         Self { tilt: tilt.collect(), ..self }

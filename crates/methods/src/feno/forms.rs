@@ -34,8 +34,8 @@ fn plans(fine: Rule) -> [Plan; 3] {
     let rule = |log_daw, ca, log_jaw| Rule { log_daw, ca, log_jaw };
     [
         Plan { rule: rule(6, 6, 0), gradient: rule(8, 7, 0), value: rule(8, 7, 0), candidates: 28, tolerance: 0.007 },
-        Plan { rule: rule(7, 7, 0), gradient: rule(9, 7, 0), value: fine, candidates: 44, tolerance: 0.004 },
-        Plan { rule: rule(7, 9, 6), gradient: rule(9, 9, 6), value: rule(9, 9, 6), candidates: 44, tolerance: 0.005 },
+        Plan { rule: rule(9, 7, 0), gradient: rule(12, 7, 0), value: fine, candidates: 44, tolerance: 0.004 },
+        Plan { rule: rule(9, 9, 6), gradient: rule(12, 9, 6), value: rule(12, 9, 6), candidates: 44, tolerance: 0.005 },
     ]
 }
 

@@ -22,6 +22,8 @@ use crate::{
 const REFERENCE_FLOW: f64 = 50.0;
 /// ca is this many ppb times the softplus of t.
 const CA_SCALE: f64 = 0.4;
+/// A chain starts with ca above this many ppb, which is far below what can be measured.
+const LEAST_STARTING_CA: f64 = 1e-3;
 
 /// u − a.
 #[inline(always)]
@@ -154,10 +156,16 @@ impl<T: Real> LogDensity for Joint<'_, T> {
     }
 
     fn start(&self, rng: &mut Random) -> Vec<f64> {
+        /// A flat posterior has a very wide normal approximation. Further out than this, an sd can underflow to zero.
+        const MAX_OFFSET: f64 = 1.0;
         let mut x = self.around.draw(rng);
+        x.iter_mut()
+            .zip(&self.around.centre)
+            .for_each(|(x, centre)| *x = x.max(centre - MAX_OFFSET).min(centre + MAX_OFFSET));
         let population = Population::new(&self.hierarchy.model, &x);
         self.hierarchy.each_block(&population, &mut Vec::new(), |own| {
             let (block, [v, c, u]) = (own.block, own.centre());
+            let c = c.at_least(T::splat(LEAST_STARTING_CA));
             let t = (c / CA_SCALE).at_most(T::splat(30.0)).exp_m1().ln() + (c / CA_SCALE - 30.0).at_least(T::zero());
             for (middle, spread) in [(u - saturation(v), 0.02), (t, 0.3), (T::zero(), 0.8)] {
                 x.extend((0..block.members.len()).map(|lane| middle.lane(lane) + spread * standard_normal(rng)));
