@@ -61,9 +61,16 @@ impl<'a> Fixed<'a> {
         self.fallbacks.load(Relaxed) > self.most_fallbacks
     }
 
+    /// The rule that the tilt and the first check are from. Its own error in sds grows as the root of the number of
+    /// participants, so only a small study can save on it.
+    fn finer_rule(&self) -> Rule {
+        let model = self.posterior.model();
+        if model.data.ids.len() <= 2_500 { Rule { log_daw: 9, ca: 5, log_jaw: 0 } } else { fine_rule(&model) }
+    }
+
     /// Sets the tilt.
     pub fn tilted(self) -> Self {
-        let fine = self.posterior.moving(Rule { log_jaw: 0, ..fine_rule(&self.posterior.model()) });
+        let fine = self.posterior.moving(self.finer_rule());
         let tilt =
             izip!(gradient(&*fine, self.mode()), gradient(&*self.density, self.mode())).map(|(fine, own)| fine - own);
         Self { tilt: tilt.collect(), ..self }
@@ -76,13 +83,12 @@ impl<'a> Fixed<'a> {
         (0..DRAWS).filter(|_| !self.is_trusted(&self.normal.draw(rng))).count() <= MOST_BEYOND
     }
 
-    /// Whether a run is likely to prove accurate, from a few draws and a rule that is only somewhat finer.
+    /// Whether a run is likely to prove accurate, from a few draws.
     pub fn looks_accurate(&self, rng: &mut Random) -> bool {
         const DRAWS: usize = 8;
-        const RULE: Rule = Rule { log_daw: 8, ca: 5, log_jaw: 0 };
         let draws = (0..DRAWS).map(|_| self.normal.draw(rng)).collect_vec();
         let draws = draws.iter().map(Vec::as_slice).collect_vec();
-        let differences = izip!(self.values(RULE, &draws), &draws).map(|(finer, x)| finer - self.value(x));
+        let differences = izip!(self.values(self.finer_rule(), &draws), &draws).map(|(finer, x)| finer - self.value(x));
         mean_and_variance(&differences.collect_vec()).1.sqrt() <= MAX_ERROR
     }
 
