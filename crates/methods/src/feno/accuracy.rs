@@ -5,6 +5,7 @@
 //! posterior sds.
 
 use itertools::Itertools;
+use nalgebra::DVector;
 use rayon::prelude::*;
 use simnuts_models::feno::hierarchical::{Model, Rule};
 use simnuts_sampler::{LogDensity, Run, diagnostics::mean_and_variance};
@@ -32,6 +33,13 @@ pub(super) fn fine_rule(model: &Model) -> Rule {
         5_001..=25_000 => Rule { log_daw: 15, ca: 7, log_jaw: 5 },
         _ => Rule { log_daw: 21, ca: 8, log_jaw: 6 },
     }
+}
+
+/// The gradient at `x`, then the value.
+pub(super) fn gradient_and_value(density: &dyn LogDensity, x: &[f64]) -> DVector<f64> {
+    let mut column = vec![0.0; x.len() + 1];
+    column[x.len()] = density.log_density(x, &mut column[..x.len()]);
+    column.into()
 }
 
 /// What `work` gives at each draw.

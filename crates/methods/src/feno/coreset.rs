@@ -7,9 +7,12 @@
 use itertools::Itertools;
 use nalgebra::{DMatrix, DVector};
 use simnuts_models::feno::hierarchical::{Model, Posterior, Rule};
-use simnuts_sampler::{LogDensity, Whitening};
+use simnuts_sampler::Whitening;
 
-use super::{accuracy::at_each, selection::select};
+use super::{
+    accuracy::{at_each, gradient_and_value},
+    selection::select,
+};
 
 /// A coreset needs about 7 members for each coordinate, so it saves too little with fewer participants than this.
 const LEAST_PARTICIPANTS_PER_COORDINATE: usize = 11;
@@ -37,13 +40,6 @@ pub(super) struct Plan {
 /// Whether a coreset would save time.
 pub(super) fn pays(model: &Model, dim: usize) -> bool {
     dim <= MOST_COORDINATES && model.data.ids.len() > LEAST_PARTICIPANTS_PER_COORDINATE * dim
-}
-
-/// The gradient at `x`, then the value.
-fn column(density: &dyn LogDensity, x: &[f64]) -> DVector<f64> {
-    let mut column = vec![0.0; x.len() + 1];
-    column[x.len()] = density.log_density(x, &mut column[..x.len()]);
-    column.into()
 }
 
 /// The `count` participants to choose from: a third are the most unusual, and the rest are a spread of the others.
@@ -78,14 +74,14 @@ fn observe(
         let nearer = |x: &DVector<f64>| Some(normal.centre.lerp(x, SHRINKAGE));
         let tries = std::iter::successors(Some(DVector::from_column_slice(x)), nearer).take(MOST_SHRINKINGS);
         let (mut total, x) =
-            tries.map(|x| (column(&*target, x.as_slice()), x)).find(|(total, _)| total[dim] > floor)?;
+            tries.map(|x| (gradient_and_value(&*target, x.as_slice()), x)).find(|(total, _)| total[dim] > floor)?;
         if plan.value != plan.gradient {
             total[dim] = fine.value(x.as_slice());
         }
         let scores = candidates.scores(plan.rule, x.as_slice());
         let last = scores.ncols();
         let mut seen = scores.insert_column(last, 0.0);
-        seen.set_column(last, &(total - column(&*prior, x.as_slice())));
+        seen.set_column(last, &(total - gradient_and_value(&*prior, x.as_slice())));
         let whitened = normal.root.transpose() * seen.rows(0, dim);
         seen.rows_mut(0, dim).copy_from(&whitened);
         // Values from a finer rule than the gradients must overrule those.

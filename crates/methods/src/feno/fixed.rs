@@ -13,18 +13,12 @@ use simnuts_sampler::{
     LogDensity, Objection, Random, Whitening, diagnostics::mean_and_variance, optimize::measure_curvature,
 };
 
-use super::accuracy::{MAX_ERROR, fine_rule};
+use super::accuracy::{MAX_ERROR, fine_rule, gradient_and_value};
 
 /// The fewest nodes that are accurate on the paper's design. Where it fails, more would be no faster than a coreset.
 pub(super) const FIXED_RULE: Rule = Rule { log_daw: 6, ca: 3, log_jaw: 0 };
 /// Few draws need the moving nodes, so those can be coarse too.
 const FALLBACK_RULE: Rule = Rule { log_daw: 5, ca: 5, log_jaw: 0 };
-
-fn gradient(density: &dyn LogDensity, x: &[f64]) -> Vec<f64> {
-    let mut gradient = vec![0.0; x.len()];
-    density.log_density(x, &mut gradient);
-    gradient
-}
 
 /// The log-density that is sampled.
 pub(super) struct Fixed<'a> {
@@ -71,9 +65,8 @@ impl<'a> Fixed<'a> {
     /// Sets the tilt.
     pub fn tilted(self) -> Self {
         let fine = self.posterior.moving(self.finer_rule());
-        let tilt =
-            izip!(gradient(&*fine, self.mode()), gradient(&*self.density, self.mode())).map(|(fine, own)| fine - own);
-        Self { tilt: tilt.collect(), ..self }
+        let gap = gradient_and_value(&*fine, self.mode()) - gradient_and_value(&*self.density, self.mode());
+        Self { tilt: gap.as_slice()[..self.dim()].into(), ..self }
     }
 
     /// Whether so little of the posterior lies beyond the trust region that a coreset would be no faster.
