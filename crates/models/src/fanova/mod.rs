@@ -18,6 +18,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 pub use generator::{CurvesCalibration, CurvesTrial, replicate};
+use nalgebra::{Matrix2, Vector2};
 pub use posterior::FanovaPosterior;
 pub use priors::FanovaPriors;
 pub use read::{Columns, read};
@@ -42,6 +43,12 @@ pub struct Patient {
     pub is_treated: bool,
     /// Each reading's place on the grid, ascending, and its value.
     pub readings: Vec<(usize, f64)>,
+}
+
+impl Patient {
+    fn last_time(&self) -> usize {
+        self.readings[self.readings.len() - 1].0
+    }
 }
 
 /// Series on a common grid.
@@ -124,18 +131,25 @@ impl Curves {
 fn walk_scaling(count: usize) -> f64 {
     let (n, middle) = (count as f64, (count - 1) as f64 / 2.0);
     let spread = n * (n * n - 1.0) / 12.0;
-    let mut variances = vec![0.0; count];
-    for kink in 1..count - 1 {
-        // One innovation bends the curve at `kink`. The pseudo-inverse takes out its least-squares line.
-        let ramp = |time: usize| time.saturating_sub(kink) as f64;
-        let level = (0..count).map(ramp).sum::<f64>() / n;
-        let slope = (0..count).map(|time| ramp(time) * (time as f64 - middle)).sum::<f64>() / spread;
-        variances
-            .iter_mut()
-            .enumerate()
-            .for_each(|(time, sum)| *sum += (ramp(time) - level - slope * (time as f64 - middle)).powi(2));
+    // One innovation adds a ramp that rises from its kink. The pseudo-inverse takes out the ramp's least-squares line.
+    let squares_to = |last: f64| last * (last + 1.0) * (2.0 * last + 1.0) / 6.0;
+    let line = |kink: usize| {
+        let rise = (count - 1 - kink) as f64;
+        let sum = rise * (rise + 1.0) / 2.0;
+        Vector2::new(sum / n, (squares_to(rise) + (kink as f64 - middle) * sum) / spread)
+    };
+    let products: Matrix2<f64> = (1..count - 1).map(|kink| line(kink) * line(kink).transpose()).sum();
+    // The lines of the kinks so far, summed plainly and with each weighted by its ramp.
+    let (mut plain, mut weighted, mut logs) = (Vector2::zeros(), Vector2::zeros(), 0.0);
+    for time in 0..count {
+        let (at, ramps) = (Vector2::new(1.0, time as f64 - middle), squares_to(time.saturating_sub(1) as f64));
+        logs += libm::log(ramps + at.dot(&(products * at - 2.0 * weighted)));
+        if time > 0 {
+            plain += line(time);
+        }
+        weighted += plain;
     }
-    libm::exp(variances.into_iter().map(libm::log).sum::<f64>() / n)
+    libm::exp(logs / n)
 }
 
 #[cfg(test)]

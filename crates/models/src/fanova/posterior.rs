@@ -15,7 +15,7 @@ use nalgebra::{DMatrix, DVector};
 use simnuts_sampler::{LogDensity, Random, diagnostics::mean_and_variance, standard_normal};
 
 use super::{
-    Curves, FanovaPriors,
+    Curves, FanovaPriors, Patient,
     system::{Factor, Layout},
     walk_scaling,
 };
@@ -39,7 +39,8 @@ enum Part {
 }
 
 /// The place of each unknown. Whichever of the curves and the patients are more numerous come
-/// first, as the narrow part of the matrix.
+/// first, as the narrow part of the matrix. Times run backwards and the shortest series come first, so that the
+/// two meet in a staircase.
 #[derive(Clone, Copy)]
 struct Places {
     times: usize,
@@ -62,7 +63,31 @@ impl Places {
     }
 
     fn deviation(self, curve: usize, time: usize) -> Option<usize> {
-        (1..self.times - 1).contains(&time).then(|| self.deviations + 2 * (time - 1) + curve)
+        (1..self.times - 1).contains(&time).then(|| self.deviations + 2 * (self.times - 2 - time) + curve)
+    }
+
+    fn are_curves_narrow(self) -> bool {
+        self.deviations < self.patients
+    }
+
+    /// The shape of the matrix, for `patients` in the order of their places.
+    fn layout(self, patients: &[&Patient], probes: usize) -> Layout {
+        let (deviations, shared) = (2 * (self.times - 2), self.outcome + probes - self.ends);
+        if !self.are_curves_narrow() {
+            let reaches = patients.iter().map(|own| shared + deviations.min(2 * own.last_time())).collect_vec();
+            return Layout::new(&(0..patients.len()).collect_vec(), &reaches, deviations + shared, probes);
+        }
+        let mut first_columns = (0..deviations).map(|row| row.saturating_sub(4)).collect_vec();
+        for (before, now) in patients.iter().flat_map(|patient| patient.readings.iter().tuple_windows()) {
+            for (row, column) in
+                (0..2).filter_map(|curve| self.deviation(curve, before.0).zip(self.deviation(0, now.0)))
+            {
+                first_columns[row] = first_columns[row].min(column);
+            }
+        }
+        let ended = |row: usize| patients.partition_point(|own| own.last_time() < self.times - 2 - row / 2);
+        let reaches = (0..deviations).map(|row| shared + patients.len() - ended(row)).collect_vec();
+        Layout::new(&first_columns, &reaches, patients.len() + shared, probes)
     }
 }
 
@@ -98,6 +123,7 @@ pub struct FanovaPosterior<'a> {
     places: Places,
     layout: Layout,
     parts: Vec<(Part, Vec<(usize, f64)>)>,
+    scaling: f64,
     /// How many pairs of successive readings have each gap.
     gaps: BTreeMap<usize, f64>,
     outcome_mean: f64,
@@ -120,30 +146,17 @@ impl<'a> FanovaPosterior<'a> {
             covariates: ends + 4,
             outcome: ends + 4 + covariates,
         };
-        let mut first_columns = (0..deviations.max(patients)).collect_vec();
-        if deviations > patients {
-            first_columns.iter_mut().for_each(|first| *first = first.saturating_sub(4));
-            for (before, now) in data.patients.iter().flat_map(|patient| patient.readings.iter().tuple_windows()) {
-                for (row, column) in
-                    (0..2).filter_map(|curve| places.deviation(curve, now.0).zip(places.deviation(0, before.0)))
-                {
-                    first_columns[row] = first_columns[row].min(column);
-                }
-            }
-        }
-        let layout = Layout::new(&first_columns, places.outcome + covariates + 2 - first_columns.len(), covariates + 2);
+        let by_length = data.patients.iter().enumerate().sorted_by_key(|own| own.1.last_time()).collect_vec();
+        let layout = places.layout(&by_length.iter().map(|own| own.1).collect_vec(), covariates + 2);
         let (mut builder, mut gaps) = (Builder { layout: &layout, parts: BTreeMap::new() }, BTreeMap::new());
 
-        for (who, patient) in data.patients.iter().enumerate() {
+        for (intercept, (who, patient)) in (places.patients..).zip(by_length) {
             let centred =
                 data.design.raw_row(who).zip(&data.design.means).skip(1).map(|(x, mean)| x - mean).collect_vec();
             let row = |&(time, value): &(usize, f64)| -> Row {
                 let curves = (0..=usize::from(patient.is_treated)).flat_map(|curve| places.curve(curve, time));
                 let own = (places.covariates..).zip(centred.iter().copied());
-                curves
-                    .chain(own)
-                    .chain([(places.patients + who, 1.0), (places.outcome, value - outcome_mean)])
-                    .collect()
+                curves.chain(own).chain([(intercept, 1.0), (places.outcome, value - outcome_mean)]).collect()
             };
             let rows = patient.readings.iter().map(|reading| (reading.0, row(reading))).collect_vec();
             builder.add(Part::FirstReading, 1.0, &rows[0].1, &rows[0].1);
@@ -156,10 +169,12 @@ impl<'a> FanovaPosterior<'a> {
                     builder.add(Part::Step(gap, power), 1.0, a, b);
                 }
             }
-            builder.add(Part::Prior(2), 1.0, &[(places.patients + who, 1.0)], &[(places.patients + who, 1.0)]);
+            builder.add(Part::Prior(2), 1.0, &[(intercept, 1.0)], &[(intercept, 1.0)]);
         }
         let scaling = walk_scaling(times);
-        for (curve, time) in (0..2).cartesian_product(0..times - 2) {
+        // Narrow curves get their bends as they are eliminated, except the last, which begins at no unknown.
+        let first_bend = if places.are_curves_narrow() { times - 3 } else { 0 };
+        for (curve, time) in (0..2).cartesian_product(first_bend..times - 2) {
             let bend = (time..)
                 .zip([1.0, -2.0, 1.0])
                 .filter_map(|(time, weight)| Some((places.deviation(curve, time)?, weight)))
@@ -197,7 +212,9 @@ impl<'a> FanovaPosterior<'a> {
         let parts = builder
             .parts
             .into_iter()
-            .map(|(part, sums)| (part, sums.into_iter().sorted_by_key(|entry| entry.0).collect()))
+            .map(|(part, sums)| {
+                (part, sums.into_iter().filter(|entry| entry.1 != 0.0).sorted_by_key(|entry| entry.0).collect())
+            })
             .collect();
         let outcome_sd = variance.sqrt();
         Self {
@@ -206,6 +223,7 @@ impl<'a> FanovaPosterior<'a> {
             places,
             layout,
             parts,
+            scaling,
             gaps,
             outcome_mean,
             outcome_sd,
@@ -243,7 +261,9 @@ impl<'a> FanovaPosterior<'a> {
             };
             sums.iter().for_each(|&(place, sum)| entries[place] += weight * sum);
         }
-        self.layout.factor(entries)
+        let bends = if self.places.are_curves_narrow() { 2 * (self.places.times - 3) } else { 0 };
+        let stiffness = [0, 1].map(|curve| self.scaling * scales[curve].powi(-2));
+        self.layout.factor(entries, |row| if row < bends { stiffness[row % 2] } else { 0.0 })
     }
 
     /// The baseline and then the effect at each time, in columns. Row 0 is their mean given the
