@@ -45,6 +45,7 @@ impl<S: Isa, E: Element> DualNum for Lanes<S, E> {
             let (power, excess) = x.exp_parts();
             power.mul_add(excess, power - 1.0)
         }
+        exp2(x) { x.power_of_two() }
         ln(x) { x.logarithm() }
         ln_1p(x) {
             // The second term restores what rounding 1 + x lost.
@@ -56,7 +57,7 @@ impl<S: Isa, E: Element> DualNum for Lanes<S, E> {
     }
 
     lane_by_lane! {
-        powi(n: i32) powf(n: f64) log(base: f64) cbrt() exp2() log2() log10()
+        powi(n: i32) powf(n: f64) log(base: f64) cbrt() log2() log10()
         sin() cos() tan() asin() acos() atan() sinh() cosh() tanh() asinh() acosh() atanh()
         sph_j0() sph_j1() sph_j2()
     }

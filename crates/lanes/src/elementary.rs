@@ -19,6 +19,8 @@ pub trait Element: SimdFloatElement + Into<f64> + Send + Sync + 'static {
     const EXP_RANGE: (f64, f64);
     /// Terms of the series for `exp` and for `ln`.
     const TERMS: (usize, usize);
+    /// The coefficients of 2ˣ, for x within a half of zero.
+    const EXP2_SERIES: &[f64];
 
     /// Rounds to this type.
     fn narrow(value: f64) -> Self;
@@ -30,6 +32,8 @@ impl Element for f32 {
     const BIAS: f64 = 127.0;
     const EXP_RANGE: (f64, f64) = (-60.0, 88.0);
     const TERMS: (usize, usize) = (6, 4);
+    // Least squares at Chebyshev points, with a relative error of 1e-7.
+    const EXP2_SERIES: &[f64] = &[1.0, 0.693_146_856, 0.240_222_38, 0.055_508_93, 0.009_671_698, 0.001_321_867];
 
     #[inline(always)]
     fn narrow(value: f64) -> f32 {
@@ -43,6 +47,14 @@ impl Element for f64 {
     const BIAS: f64 = 1023.0;
     const EXP_RANGE: (f64, f64) = (-650.0, 709.0);
     const TERMS: (usize, usize) = (12, 10);
+    const EXP2_SERIES: &[f64] = &{
+        let (mut series, mut k) = ([1.0; 14], 1);
+        while k < series.len() {
+            series[k] = series[k - 1] * LN_2 / k as f64;
+            k += 1;
+        }
+        series
+    };
 
     #[inline(always)]
     fn narrow(value: f64) -> f64 {
@@ -81,17 +93,31 @@ pub(crate) fn polynomial<T: Real>(coefficients: &[f64], x: T) -> T {
 }
 
 impl<S: Isa, E: Element> Lanes<S, E> {
+    /// The integer nearest to `self` × `factor`, and two to that power.
+    #[inline(always)]
+    fn nearest_power(self, factor: f64) -> (Self, Self) {
+        // Adding this rounds to an integer and leaves the biased exponent in the lowest bits.
+        let rounder = Self::splat(1.5 * (1_u64 << E::FRACTION) as f64 + E::BIAS);
+        let rounded = self.mul_add(Self::splat(factor), rounder);
+        (rounded - rounder, Self(SimdFloat::from_bits(rounded.0.to_bits() << E::FRACTION)))
+    }
+
+    /// `exp2`, which takes a third fewer steps than `exp`.
+    #[inline(always)]
+    pub(crate) fn power_of_two(self) -> Self {
+        let x = self.at_least(Self::splat(E::EXP_RANGE.0 * LOG2_E)).at_most(Self::splat(E::EXP_RANGE.1 * LOG2_E));
+        let (exponent, power) = x.nearest_power(1.0);
+        polynomial(E::EXP2_SERIES, x - exponent) * power
+    }
+
     /// Splits `exp(self)` into `power * (1 + excess)`, where `power` is a power of two.
     #[inline(always)]
     pub(crate) fn exp_parts(self) -> (Self, Self) {
         let x = self.at_least(Self::splat(E::EXP_RANGE.0)).at_most(Self::splat(E::EXP_RANGE.1));
-        // Adding this rounds to an integer and leaves the biased exponent in the lowest bits.
-        let rounder = Self::splat(1.5 * (1_u64 << E::FRACTION) as f64 + E::BIAS);
-        let rounded = x.mul_add(Self::splat(LOG2_E), rounder);
-        let exponent = rounded - rounder;
+        let (exponent, power) = x.nearest_power(LOG2_E);
         let rest = exponent.mul_add(Self::splat(-LN_2_LOW), exponent.mul_add(Self::splat(-LN_2_HIGH), x));
         let series = polynomial(&EXP_SERIES[..E::TERMS.0], rest);
-        (Self(SimdFloat::from_bits(rounded.0.to_bits() << E::FRACTION)), series * rest)
+        (power, series * rest)
     }
 
     /// The natural logarithm; NaN where `self` is not positive.

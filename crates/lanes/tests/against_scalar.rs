@@ -15,6 +15,7 @@ fn check<T: Real>(x: f64, precision: f64) {
         }
     };
     close("exp", lanes.exp(), f64::exp, precision, 0.0);
+    close("exp2", lanes.exp2(), f64::exp2, precision, 0.0);
     close("exp_m1", lanes.exp_m1(), f64::exp_m1, precision, 0.0);
     close("ln", lanes.abs().ln(), |x| x.abs().ln(), precision, 0.0);
     close("ln_1p", lanes.abs().ln_1p(), |x| x.abs().ln_1p(), precision, 0.0);
