@@ -42,7 +42,7 @@ impl<D: Number> Spread<D> {
         // tanh and its complement √(1 − tanh²)
         let uc_rest = tilt * 2.0 / (tilt * tilt + 1.0);
         let uc = tilt * uc_rest - 1.0;
-        let ([from_u, from_c, own], log_stretch) = parts::from_coordinates(&x[3..6]);
+        let ([from_u, from_c, own], log_stretch) = parts::from_coordinates(&x[3..6], sd_u);
         let given_u = (from_c * from_c + own * own).sqrt();
         let sd_v = (from_u * from_u + given_u * given_u).sqrt();
         let [uv, uv_rest, cv_u, cv_rest] = [from_u / sd_v, given_u / sd_v, from_c / given_u, own / given_u];
@@ -260,7 +260,7 @@ impl Model<'_> {
         /// A population this much wider puts noticeable mass beyond the last node.
         const MAX_WIDENING: f64 = 1.7;
         let spreads = [from, to].map(|x| &x[self.dim() - SPREAD_DIM..]);
-        let [before, after] = spreads.map(|x| parts::from_coordinates(&x[3..6]).0);
+        let [before, after] = spreads.map(|x| parts::from_coordinates(&x[3..6], x[0].exp()).0);
         let [spread, new_spread] = [before, after].map(|[_, from_c, own]| own.hypot(from_c));
         let [c_given_u, new_c_given_u] = spreads.map(|x| x[1].exp() / x[2].cosh());
         let narrowing = before[2] / after[2] * (c_given_u / new_c_given_u * new_spread / spread).max(1.0);
@@ -335,8 +335,8 @@ impl Model<'_> {
             centre[k * width] = mean;
             scales.rows_mut(k * width, width).fill(sds[k] * [2.0, 1.4, 1.0][k]);
         }
-        let spread =
-            [sds[U].ln(), sds[C].ln(), 0.0, 0.0, 0.0, parts::to_coordinates([0.0, 0.0, sds[V]])[2], sigma.ln()];
+        let [from_u, from_c, own] = parts::to_coordinates([0.0, 0.0, sds[V]], sds[U]);
+        let spread = [sds[U].ln(), sds[C].ln(), 0.0, from_u, from_c, own, sigma.ln()];
         centre.rows_mut(3 * width, SPREAD_DIM).copy_from_slice(&spread);
         scales.rows_mut(3 * width, SPREAD_DIM).copy_from_slice(&[0.7, 1.3, 1.5, 3.5, 4.5, 4.0, 0.3]);
         Whitening { centre, root: DMatrix::from_diagonal(&scales) / (data.ids.len() as f64).sqrt() }
