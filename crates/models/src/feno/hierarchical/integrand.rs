@@ -1,46 +1,52 @@
 //! The integrand at the nodes: likelihood times population density.
 
+use std::f64::consts::{LN_2, LOG2_E};
+
 use simnuts_lanes::{Real, normal_cdf};
 
 use super::{
     C, U, V,
-    placement::{Node, Nodes},
+    placement::{MOST_CANCELLED, Node, Nodes},
     population::Population,
 };
 use crate::feno::Truncation;
 
-/// The integrand at one node.
+/// The integrand at one node. It holds little, since working the rest out again is faster than storing it.
 #[derive(Clone, Copy)]
 pub(super) struct Term<T> {
+    /// To base 2.
     exponent: T,
-    /// What [`Term::weigh`] returned.
-    pub weight: T,
     /// The share of the population's variance of u, given v and c, that the data leave.
     pub left: T,
-    /// The standardised residual of c.
-    pub e_c: T,
-    /// The slope of the exponent by the population's mean of u, times sigma².
-    pub pull: T,
-    /// The posterior mean of u, less the node's.
-    pub shift: T,
-    /// Under conditional truncation, the Mills ratio at the node, and E[u] minus its mean.
+    /// Its share of the integral, once that has been asked for.
+    pub weight: T,
+    /// Under conditional truncation, the Mills ratio at the node.
     pub mills: T,
-    pub u_offset: T,
 }
 
-impl<T: Real> Term<T> {
-    /// The node's share of the integral, over exp(`level`).
+/// The largest exponent of some terms, which keeps their weights in range.
+#[derive(Clone, Copy)]
+pub(super) struct Level<T>(T);
+
+impl<T: Real> Level<T> {
+    /// The log of what the weights are divided by.
     #[inline(always)]
-    pub fn weigh(&mut self, level: T) -> T {
-        self.weight = (self.exponent - level).exp() * self.left.sqrt();
-        self.weight
+    pub fn ln(self) -> T {
+        self.0 * LN_2
+    }
+
+    /// The term's share of the integral.
+    #[inline(always)]
+    pub fn weigh(self, term: &Term<T>) -> T {
+        (term.exponent - self.0).exp2() * term.left.sqrt()
     }
 }
 
 /// What all the nodes at one v have in common.
-struct AtV<'a, T, const CONDITIONAL: bool> {
+pub(super) struct AtV<'a, T> {
     population: &'a Population<T>,
-    base: T,
+    /// The standardised residual of v.
+    pub e_v: T,
     c_mean: T,
     u_mean: T,
     /// Under conditional truncation, the unconditional mean of u, and the clearance of ca if u were there.
@@ -48,13 +54,13 @@ struct AtV<'a, T, const CONDITIONAL: bool> {
     clearance: T,
 }
 
-impl<'a, T: Real, const CONDITIONAL: bool> AtV<'a, T, CONDITIONAL> {
+impl<'a, T: Real> AtV<'a, T> {
     #[inline(always)]
-    fn new(population: &'a Population<T>, mean: [T; 3], v: T) -> Self {
+    pub fn new(population: &'a Population<T>, mean: [T; 3], v: T) -> Self {
         let e_v = (v - mean[V]) * population.inverse_diagonal[V];
         Self {
             population,
-            base: e_v * e_v,
+            e_v,
             c_mean: e_v.mul_add(population.root[C][V], mean[C]),
             u_mean: e_v.mul_add(population.root[U][V], mean[U]),
             u_centre: mean[U],
@@ -62,60 +68,103 @@ impl<'a, T: Real, const CONDITIONAL: bool> AtV<'a, T, CONDITIONAL> {
         }
     }
 
+    /// The standardised residual of c, and the population's mean of u there less the node's u.
     #[inline(always)]
-    fn write(&self, node: &Node<T>, term: &mut Term<T>) {
+    pub fn offsets(&self, node: &Node<T>) -> [T; 2] {
+        let e_c = (node.c - self.c_mean) * self.population.inverse_diagonal[C];
+        [e_c, e_c.mul_add(self.population.root[U][C], self.u_mean - node.u)]
+    }
+
+    /// The posterior mean of u, less the node's and less the population's.
+    #[inline(always)]
+    pub fn shifts(&self, node: &Node<T>, offset: T, left: T) -> [T; 2] {
+        let shift = node.slope.mul_add(self.population.inverse_penalty, offset) * left;
+        [shift, node.u + shift - self.u_centre]
+    }
+
+    #[inline(always)]
+    fn write<const CONDITIONAL: bool>(&self, node: &Node<T>, term: &mut Term<T>) {
         /// A negative bend can cancel all the precision of a wider population than the nodes were placed for.
         const MOST_LEFT: f64 = 10.0;
-        let Population { root, inverse_diagonal, inverse_penalty, precision, cut, .. } = self.population;
-        let e_c = (node.c - self.c_mean) * inverse_diagonal[C];
-        let offset = e_c.mul_add(root[U][C], self.u_mean) - node.u;
-        let left = node.bend.mul_add(*inverse_penalty, T::one()).at_least(T::splat(MOST_LEFT.recip())).recip();
-        let pull = (-node.bend).mul_add(offset, node.slope) * left;
-        let shift = node.slope.mul_add(*inverse_penalty, offset) * left;
-        let squares = (-node.slope).mul_add(shift, (-offset).mul_add(pull, node.squares));
-        let squares = e_c.mul_add(e_c, squares.mul_add(*precision, self.base));
-        (term.exponent, term.left) = (squares.mul_add(T::splat(-0.5), node.log_weight), left);
-        (term.e_c, term.pull, term.shift) = (e_c, pull, shift);
+        let (Population { inverse_penalty, precision, cut, .. }, [e_c, offset]) = (self.population, self.offsets(node));
+        term.left = node.bend.mul_add(*inverse_penalty, T::one()).at_least(T::splat(MOST_LEFT.recip())).recip();
+        // What letting u move takes off the sum of squares. Nothing here waits for the division.
+        let by_offset = (-node.bend).mul_add(offset, node.slope + node.slope);
+        let saved = offset.mul_add(by_offset, node.slope * node.slope * *inverse_penalty);
+        let of_population = e_c.mul_add(e_c, node.log_weight.mul_add(T::splat(-2.0), self.e_v * self.e_v));
+        term.exponent = (-saved).mul_add(term.left, node.squares).mul_add(*precision, of_population) * (-0.5 * LOG2_E);
         if CONDITIONAL {
-            term.u_offset = node.u + shift - self.u_centre;
-            let kept = normal_cdf(term.u_offset.mul_add(cut[U], self.clearance));
-            (term.exponent, term.mills) = (term.exponent - kept.ln, kept.mills);
+            let kept = normal_cdf(self.shifts(node, offset, term.left)[1].mul_add(cut[U], self.clearance));
+            (term.exponent, term.mills) = (term.exponent - kept.ln * LOG2_E, kept.mills);
         }
     }
 }
 
-/// Fills `terms` with the integrand at each node. Returns the largest exponent, which keeps `exp` in range.
+/// Fills `terms` with the integrand at each node.
 ///
-/// `exp` comes in a later pass. Two short loops overlap better in the processor than one long one.
+/// The weights come in a later pass. Two short loops overlap better in the processor than one long one.
 #[inline(always)]
 pub(super) fn fill<T: Real, const CONDITIONAL: bool>(
     population: &Population<T>,
     mean: [T; 3],
     nodes: &Nodes<T>,
     terms: &mut Vec<Term<T>>,
-) -> T {
+) -> Level<T> {
     let (zero, mut level) = (T::zero(), T::splat(-1e30));
-    terms.resize(
-        nodes.nodes.len(),
-        Term {
-            exponent: zero,
-            weight: zero,
-            left: zero,
-            e_c: zero,
-            pull: zero,
-            shift: zero,
-            mills: zero,
-            u_offset: zero,
-        },
-    );
+    terms.resize(nodes.nodes.len(), Term { exponent: zero, left: zero, weight: zero, mills: zero });
     for ((v, at_v), terms) in nodes.by_v().zip(terms.chunks_exact_mut(nodes.nodes.len() / nodes.v.len())) {
-        let shared = AtV::<T, CONDITIONAL>::new(population, mean, v);
+        let shared = AtV::new(population, mean, v);
         for (node, term) in at_v.iter().zip(terms) {
-            shared.write(node, term);
+            shared.write::<CONDITIONAL>(node, term);
             level = level.at_least(term.exponent);
         }
     }
-    level
+    Level(level)
+}
+
+/// Replaces each run of `count` points of u by one parabola, which has their mass under `population`.
+///
+/// Its slope is the regression of theirs on u. Integration by parts shows that it then gives u their mean and variance
+/// too, so it serves nearby populations, and the gradient, at a fraction of the cost.
+#[inline(always)]
+pub(super) fn merge_points<T: Real, const CONDITIONAL: bool>(
+    population: &Population<T>,
+    mean: [T; 3],
+    count: usize,
+    nodes: &mut Nodes<T>,
+    terms: &mut Vec<Term<T>>,
+) {
+    /// Keeps the regression finite if one point has all the mass. No data pin down u nearly so closely.
+    const LEAST_VARIANCE: f64 = 1e-10;
+    let level = fill::<T, CONDITIONAL>(population, mean, nodes, terms);
+    for term in terms.iter_mut() {
+        term.weight = (term.exponent - level.0).exp2();
+    }
+    for (line, terms) in terms.chunks_exact(count).enumerate() {
+        let points = &nodes.nodes[line * count..][..count];
+        let (middle, [mut mass, mut u, mut slope, mut squares, mut variance, mut covariance]) =
+            (points[count / 2], [T::zero(); 6]);
+        for (point, &Term { weight, .. }) in points.iter().zip(terms) {
+            let offset = point.u - middle.u;
+            (mass, squares) = (mass + weight, weight.mul_add(point.squares, squares));
+            (u, slope) = (weight.mul_add(offset, u), weight.mul_add(point.slope, slope));
+            variance = (weight * offset).mul_add(offset, variance);
+            covariance = (weight * offset).mul_add(point.slope, covariance);
+        }
+        let inverse = mass.recip();
+        let (u, slope) = (u * inverse, slope * inverse);
+        let variance = (variance * inverse - u * u).at_least(T::splat(LEAST_VARIANCE));
+        let bend = ((u * slope - covariance * inverse) / variance).at_least(population.penalty * -MOST_CANCELLED);
+        // A point is a narrow parabola, whose integral has a factor of sigma.
+        let log_weight = mass.ln() + (terms[0].left * population.precision).ln() * 0.5 + level.ln();
+        let squares = squares * inverse - bend * variance;
+        nodes.nodes[line] = Node { c: middle.c, u: middle.u + u, squares, slope, bend, log_weight };
+    }
+    nodes.nodes.truncate(terms.len() / count);
+    fill::<T, CONDITIONAL>(population, mean, nodes, terms);
+    for (node, term) in nodes.nodes.iter_mut().zip(terms) {
+        node.log_weight += node.log_weight - term.exponent * LN_2 - term.left.ln() * 0.5;
+    }
 }
 
 impl<T: Real> Nodes<T> {
@@ -129,8 +178,8 @@ impl<T: Real> Nodes<T> {
                     Truncation::Joint => fill::<T, false>(population, mean, self, &mut terms),
                     Truncation::Conditional => fill::<T, true>(population, mean, self, &mut terms),
                 };
-                for term in &mut terms {
-                    let weight = term.weigh(level);
+                for term in &terms {
+                    let weight = level.weigh(term);
                     shares.push(weight);
                     total += weight;
                 }
@@ -138,7 +187,7 @@ impl<T: Real> Nodes<T> {
                 for share in &mut shares {
                     *share *= inverse;
                 }
-                (shares, total.ln() + level)
+                (shares, total.ln() + level.ln())
             },
         )
     }

@@ -12,7 +12,7 @@ use simnuts_sampler::{LogDensity, Objection, Random};
 
 use super::{
     C, Hierarchy, Model, Rule, U, V,
-    integrand::{Term, fill},
+    integrand::{AtV, Term, fill},
     placement::{Nodes, Placer},
     population::{Population, Shared, Sums},
     ridge::Ridge,
@@ -32,11 +32,11 @@ fn integrate<T: Real, const CONDITIONAL: bool>(
     let mean = block.predict(&population.coefficients);
     let level = fill::<T, CONDITIONAL>(population, mean, nodes, terms);
     let kept = normal_cdf(population.cut[C] * mean[C]);
-    let offset = if CONDITIONAL { level } else { level - kept.ln };
+    let offset = if CONDITIONAL { level.ln() } else { level.ln() - kept.ln };
     let mut total = T::zero();
     let Some(sums) = sums else {
-        for term in terms.iter_mut() {
-            total += term.weigh(level);
+        for term in terms.iter() {
+            total += level.weigh(term);
         }
         return (total.ln() + offset) * block.weight;
     };
@@ -45,12 +45,16 @@ fn integrate<T: Real, const CONDITIONAL: bool>(
     let ([mut first, mut by_cut], mut second) = ([[T::zero(); 3]; 2], [[T::zero(); 3]; 3]);
     let (mut squares, spread) = (T::zero(), population.root[U][U] * population.root[U][U]);
     for term in terms.iter_mut() {
-        term.weigh(level);
+        term.weight = level.weigh(term);
     }
     for ((v, at_v), terms) in nodes.by_v().zip(terms.chunks_exact(nodes.nodes.len() / nodes.v.len())) {
-        let [mut weights, mut e_c, mut pull, mut mills] = [T::zero(); 4];
+        let (shared, [mut weights, mut e_c, mut pull, mut mills]) = (AtV::new(population, mean, v), [T::zero(); 4]);
         for (node, term) in at_v.iter().zip(terms) {
-            let (weight, plain_pull, bend) = (term.weight, term.pull * population.precision, node.bend * term.left);
+            let [own_e_c, offset] = shared.offsets(node);
+            let [shift, u_offset] = shared.shifts(node, offset, term.left);
+            // The slope of the exponent by the population's mean of u.
+            let plain_pull = (-node.bend).mul_add(offset, node.slope) * (term.left * population.precision);
+            let (weight, bend) = (term.weight, node.bend * term.left);
             let (mut own_pull, mut surplus) =
                 (plain_pull, plain_pull.mul_add(plain_pull, -bend * population.precision));
             if CONDITIONAL {
@@ -58,19 +62,19 @@ fn integrate<T: Real, const CONDITIONAL: bool>(
                 let drag = term.mills * population.cut[U] * term.left;
                 own_pull -= drag;
                 surplus -= drag * plain_pull * 2.0;
-                squares += weight * drag * term.pull * spread * 2.0;
+                squares += weight * drag * plain_pull * population.variance * spread * 2.0;
                 mills = weight.mul_add(term.mills, mills);
-                by_cut[U] -= weight * term.mills * term.u_offset;
+                by_cut[U] -= weight * term.mills * u_offset;
             }
-            let weighted_c = weight * term.e_c;
+            let weighted_c = weight * own_e_c;
             (weights, e_c, pull) = (weights + weight, e_c + weighted_c, weight.mul_add(own_pull, pull));
-            second[C][C] = weighted_c.mul_add(term.e_c, second[C][C]);
+            second[C][C] = weighted_c.mul_add(own_e_c, second[C][C]);
             second[U][C] = weighted_c.mul_add(own_pull, second[U][C]);
             second[U][U] = weight.mul_add(surplus, second[U][U]);
-            let at_mean = node.bend.mul_add(term.shift, node.slope * -2.0).mul_add(term.shift, node.squares);
+            let at_mean = node.bend.mul_add(shift, node.slope * -2.0).mul_add(shift, node.squares);
             squares = weight.mul_add(bend.mul_add(spread, at_mean), squares);
         }
-        let e_v = (v - mean[V]) * population.inverse_diagonal[V];
+        let e_v = shared.e_v;
         total += weights;
         first = [e_v.mul_add(weights, first[V]), first[C] + e_c, first[U] + pull];
         second[V][V] = (e_v * e_v).mul_add(weights, second[V][V]);
@@ -127,7 +131,7 @@ impl<'a, T: Real> Marginal<'a, T> {
     pub fn fixed(hierarchy: &'a Hierarchy<'a, T>, rule: Rule, x: &[f64]) -> Self {
         let (moving, mut placer, mut fixed) = (Self::moving(hierarchy, rule), Placer::default(), Vec::new());
         hierarchy.each_block(&Population::new(&hierarchy.model, x), &mut Vec::new(), |own| {
-            fixed.push(placer.place(own, &moving.points).clone());
+            fixed.push(placer.place_lines(own, &moving.points).clone());
         });
         Self { fixed: Some(fixed), ..moving }
     }
@@ -143,11 +147,11 @@ impl<'a, T: Real> Marginal<'a, T> {
                 sum.add(block, nodes, terms);
             }),
             None => (self.hierarchy).each_block(population, ridges, |own| {
-                sum.add(own.block, placer.place(own, &self.points), terms);
+                sum.add(own.block, placer.place_lines(own, &self.points), terms);
             }),
         }
         rooms().push(room);
-        sum.finish(self.hierarchy, &self.points, gradient)
+        sum.finish(self.hierarchy, gradient)
     }
 }
 
@@ -158,30 +162,28 @@ pub(super) fn values<T: Real>(hierarchy: &Hierarchy<T>, rule: Rule, x: &[f64], d
     let populations = draws.iter().map(|draw| Population::new(model, draw)).collect_vec();
     let mut sums = draws.iter().zip(&populations).map(|(draw, own)| Sum::new(model, draw, own, false)).collect_vec();
     hierarchy.each_block(&Population::new(model, x), &mut room.ridges, |own| {
-        let nodes = room.placer.place(own, &points);
+        let nodes = room.placer.place_lines(own, &points);
         for sum in &mut sums {
             sum.add(own.block, nodes, &mut room.terms);
         }
     });
-    sums.into_iter().map(|sum| sum.finish(hierarchy, &points, None)).collect()
+    sums.into_iter().map(|sum| sum.finish(hierarchy, None)).collect()
 }
 
 /// See [`Posterior::scores`](super::Posterior::scores).
 pub(super) fn scores<T: Real>(hierarchy: &Hierarchy<T>, rule: Rule, x: &[f64]) -> DMatrix<f64> {
     let (model, points, mut room) = (&hierarchy.model, Points::gauss(rule), Room::default());
     let (population, stretches) = (&Population::new(model, x), model.stretches(x));
-    let log_sigma = if points.inner_count > 0 { x[x.len() - 1] } else { 0.0 };
     let (chain_rule, mut scores) = (model.sloped_spread(x).chain_rule(), Vec::new());
     hierarchy.each_block(population, &mut room.ridges, |own| {
         let mut sum = Sum::new(model, x, population, true);
-        let value = sum.add(own.block, room.placer.place(own, &points), &mut room.terms);
-        let mut sums = sum.sums.expect("it has a gradient");
-        sums.by_log_sigma -= own.block.weight * f64::from(points.inner_count > 0);
+        let value = sum.add(own.block, room.placer.place_lines(own, &points), &mut room.terms);
+        let sums = sum.sums.expect("it has a gradient");
         let of_spread = sums.of_spread();
         for lane in 0..own.block.members.len() {
             scores.extend(sums.by_coefficient.iter().zip(&stretches).map(|(sum, stretch)| sum.lane(lane) * stretch));
             scores.extend(&(chain_rule * SVector::from_fn(|k, _| of_spread[k].lane(lane))));
-            scores.push(value.lane(lane) - own.block.weight.lane(lane) * (population.log_volume() + log_sigma));
+            scores.push(value.lane(lane) - own.block.weight.lane(lane) * population.log_volume());
         }
     });
     DMatrix::from_vec(model.dim() + 1, scores.len() / (model.dim() + 1), scores)
@@ -216,11 +218,9 @@ impl<'a, T: Real> Sum<'a, T> {
         own
     }
 
-    fn finish(self, hierarchy: &Hierarchy<T>, points: &Points<T>, gradient: Option<&mut [f64]>) -> f64 {
+    fn finish(self, hierarchy: &Hierarchy<T>, gradient: Option<&mut [f64]>) -> f64 {
         let (model, spread) = (&hierarchy.model, &self.population.spread);
-        // A node that stands for a point of u is a narrow parabola, whose integral has a factor of sigma.
-        let sigmas = hierarchy.manoeuvres + if points.inner_count > 0 { hierarchy.weight } else { 0.0 };
-        let shared = Shared { sigmas, within_cells: hierarchy.within_cells };
+        let shared = Shared { sigmas: hierarchy.manoeuvres, within_cells: hierarchy.within_cells };
         self.total - hierarchy.weight * self.population.log_volume()
             + model.complete(self.x, spread, shared, self.sums.as_ref().zip(gradient))
     }

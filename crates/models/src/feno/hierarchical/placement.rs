@@ -7,19 +7,22 @@ use simnuts_lanes::Real;
 use super::{
     C, U, V,
     anchor::Anchor,
+    integrand::{Term, merge_points},
     population::Population,
     ridge::{MAX_V, Ridge},
     rule::{Points, cut_mean},
 };
-use crate::feno::{Block, curve};
+use crate::feno::{Block, Truncation, curve};
 
-/// Gauss–Newton steps at each v. The first guess takes no notice of the population, and a third step changes nothing.
+/// Gauss–Newton steps at each v. The first guess takes no notice of the population, so one is too few.
 const SECTION_STEPS: usize = 2;
 /// FeNO is linear in eᵘ, so a long step in u overshoots. This one changes the flux by a factor of 4.5.
 const MAX_U_STEP: f64 = 1.5;
 
 /// How far in u an expansion of the sum of squares is trusted. Its next term is then about a hundredth of the bend.
 const TRUSTED_STEP: f64 = 0.5;
+/// Large residuals make the bend negative. It may cancel this share of the population's precision at most.
+pub(super) const MOST_CANCELLED: f64 = 0.5;
 /// The bend of a node that stands for a single point of u. No population is narrow enough to tell the difference.
 const POINT_BEND: f64 = 1e12;
 
@@ -149,8 +152,6 @@ impl<T: Real> Line<T> {
     /// Moves the expansion to the mode of u, by one step of Newton's method.
     #[inline(always)]
     fn centre(&mut self, population: &Population<T>) {
-        /// Large residuals make the bend negative. It may cancel this share of the population's precision at most.
-        const MOST_CANCELLED: f64 = 0.5;
         let ([squares, slope, bend, skew, fourth], penalty) = (self.expansion, population.penalty);
         let least_bend = penalty * -MOST_CANCELLED;
         let step =
@@ -218,12 +219,13 @@ pub(super) struct Placer<T> {
     uptakes: Vec<T>,
     sections: Vec<Section<T>>,
     lines: Vec<Line<T>>,
+    terms: Vec<Term<T>>,
 }
 
 impl<T: Real> Default for Placer<T> {
     fn default() -> Self {
         let nodes = Nodes { v: Vec::new(), nodes: Vec::new() };
-        Self { nodes, uptakes: Vec::new(), sections: Vec::new(), lines: Vec::new() }
+        Self { nodes, uptakes: Vec::new(), sections: Vec::new(), lines: Vec::new(), terms: Vec::new() }
     }
 }
 
@@ -311,7 +313,7 @@ impl<T: Real> Placer<T> {
                 node.squares = (node.u - v).exp();
             }
             for node in nodes {
-                node.squares = expand(block, uptakes, node.c, node.squares)[0];
+                [node.squares, node.slope, ..] = expand(block, uptakes, node.c, node.squares);
             }
         }
     }
@@ -328,5 +330,21 @@ impl<T: Real> Placer<T> {
             },
         );
         &self.nodes
+    }
+
+    /// The same, with one node for each line of u, however many points that has.
+    pub fn place_lines(&mut self, own: &Participants<T>, points: &Points<T>) -> &Nodes<T> {
+        self.place(own, points);
+        let (Self { nodes, terms, .. }, population, mean) = (self, own.population, own.ridge.mean);
+        if let count @ 1.. = points.inner_count {
+            T::vectorize(
+                #[inline(always)]
+                || match population.truncation {
+                    Truncation::Joint => merge_points::<T, false>(population, mean, count, nodes, terms),
+                    Truncation::Conditional => merge_points::<T, true>(population, mean, count, nodes, terms),
+                },
+            );
+        }
+        nodes
     }
 }

@@ -8,15 +8,18 @@
 
 use simnuts_lanes::{Real, normal_cdf};
 
-use super::{C, U, V, anchor::Anchor, population::Population, rule::REACH};
+use super::{
+    C, U, V,
+    anchor::Anchor,
+    population::Population,
+    rule::{POWER, REACH},
+};
 use crate::feno::Block;
 
 /// Daw stays between 6e-6 and 2e5 mL/s, far from any flow, so that eᵛ and eᵘ⁻ᵛ fit in an `f32`.
 pub(super) const MAX_V: f64 = 12.0;
 
-/// The power of Daw in which the curve is nearest to linear. It is 1 for flows far above Daw, and falls as they near it.
-const POWER: f64 = 0.5;
-/// The steps of the search for the mode, and of each one for a reach. More change no rule's error.
+/// The steps of the search for the mode, and of each one for a reach. They only guide the nodes, so few will do.
 const CLIMBS: usize = 3;
 const STEPS_BELOW: usize = 3;
 const STEPS_ABOVE: usize = 2;

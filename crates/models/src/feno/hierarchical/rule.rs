@@ -37,8 +37,9 @@ pub(super) struct Point {
 
 /// The nodes of v are stretched to fit the posterior this many sds from its mode.
 pub(super) const REACH: f64 = 3.5;
-/// The rate g at which the lower tail is stretched, for each sd. It is the power of Daw in which the curve is linear.
-const STRETCH: f64 = 0.5;
+/// The power of Daw in which the curve is nearest to linear. It is 1 for flows far above Daw, and falls as they near it.
+/// It is also the rate g at which the lower tail is stretched, for each sd.
+pub(super) const POWER: f64 = 0.5;
 /// The map is increasing while the lower reach is less than 5.7 times the upper. This keeps it well short of that.
 const MAX_REACH_RATIO: f64 = 4.0;
 /// A rough posterior gets one of these multiples of the usual gaps between nodes. Five nodes become 7, 9, 14 and so on.
@@ -54,7 +55,7 @@ pub(super) struct Outer<T> {
 
 impl<T: Real> Outer<T> {
     fn new(Point { z, log_weight }: Point) -> Self {
-        let g = STRETCH;
+        let g = POWER;
         let bent = |z: f64| -(-g * z).exp_m1();
         let (b, tilt) = (-1.0 / (bent(REACH) + bent(-REACH)), bent(REACH) / REACH);
         let weight = [1.0 / REACH, b * (g * (-g * z).exp() - tilt)].map(|slope| slope * log_weight.exp());
