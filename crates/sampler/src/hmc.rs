@@ -112,7 +112,7 @@ impl Integrator<'_> {
     fn update(&mut self, point: &mut Point, cubic: Option<&Cubic>) {
         point.is_exact = cubic.is_none();
         match cubic {
-            Some(cubic) => cubic.gradient(&point.z, &mut point.gradient),
+            Some(cubic) => _ = cubic.evaluate(&point.z, &mut point.gradient),
             None => {
                 point.log_density = self.density.log_density(&point.z, &mut point.gradient);
                 self.evaluations += 1;

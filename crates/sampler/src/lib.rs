@@ -13,6 +13,7 @@ mod attempt;
 mod chains;
 mod convergence;
 mod coordinates;
+mod corrected;
 mod cubic;
 mod density;
 pub mod diagnostics;
@@ -34,6 +35,7 @@ mod warmup;
 mod whitening;
 
 pub use convergence::{Objection, Problem};
+pub use corrected::Corrected;
 pub use density::{AutoDiff, DualDensity, LogDensity};
 pub use history::{Attempt, History};
 pub use mixture::{ImportanceSample, Mixture, WeightedDraw};

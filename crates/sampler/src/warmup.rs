@@ -64,8 +64,8 @@ pub(crate) fn try_cubic(density: &dyn LogDensity, hmc: &Hmc, ess: usize, rng: &m
     if density.cost() < 20 * dim.pow(3) || dim * dim > 8 * ess {
         return None;
     }
-    let mut hmc = hmc.clone();
-    hmc.cubic = Some(Cubic::measure(&mut Whitened::new(density, &hmc.whitening)));
+    let mut whitened = Whitened::new(density, &hmc.whitening);
+    let mut hmc = Hmc { cubic: Some(Cubic::measure(dim, |z| whitened.gradient_at(z))), ..hmc.clone() };
     hmc.trajectory.step_size = FRAC_PI_2 / 3.0;
     (explore(density, &mut hmc, ROUNDS[0], false, rng).acceptance > 0.7).then_some(hmc)
 }
