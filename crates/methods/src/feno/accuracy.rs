@@ -7,8 +7,8 @@
 use itertools::Itertools;
 use nalgebra::DVector;
 use rayon::prelude::*;
-use simnuts_models::feno::hierarchical::{Model, Rule};
-use simnuts_sampler::{LogDensity, Run, diagnostics::mean_and_variance};
+use simnuts_models::feno::hierarchical::{Model, Posterior, Rule};
+use simnuts_sampler::{LogDensity, Run, Whitening, diagnostics::mean_and_variance};
 use statrs::distribution::{ChiSquared, ContinuousCDF};
 
 /// The largest error, in posterior sds, at which the marginal form counts as accurate.
@@ -40,6 +40,14 @@ pub(super) fn gradient_and_value(density: &dyn LogDensity, x: &[f64]) -> DVector
     let mut column = vec![0.0; x.len() + 1];
     column[x.len()] = density.log_density(x, &mut column[..x.len()]);
     column.into()
+}
+
+/// By how many posterior sds the closed form for `log_jaw` moves the mode, which is the centre of `normal`.
+pub(super) fn closed_form_error(posterior: &dyn Posterior, normal: &Whitening) -> f64 {
+    let fine = fine_rule(&posterior.model());
+    let at_mode = |rule| gradient_and_value(&*posterior.moving(rule), normal.centre.as_slice());
+    let gap = at_mode(fine) - at_mode(Rule { log_jaw: 0, ..fine });
+    normal.root.tr_mul(&gap.rows(0, normal.dim())).norm()
 }
 
 /// What `work` gives at each draw.

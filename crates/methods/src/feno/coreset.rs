@@ -12,6 +12,7 @@ use simnuts_sampler::Whitening;
 use super::{
     accuracy::{at_each, gradient_and_value},
     selection::select,
+    subsample::subsample,
 };
 
 /// A coreset needs about 7 members for each coordinate, so it saves too little with fewer participants than this.
@@ -40,17 +41,6 @@ pub(super) struct Plan {
 /// Whether a coreset would save time.
 pub(super) fn pays(model: &Model, dim: usize) -> bool {
     dim <= MOST_COORDINATES && model.data.ids.len() > LEAST_PARTICIPANTS_PER_COORDINATE * dim
-}
-
-/// The `count` participants to choose from: a third are the most unusual, and the rest are a spread of the others.
-fn candidates(everyone: &dyn Posterior, rule: Rule, normal: &Whitening, count: usize) -> Vec<(usize, f64)> {
-    let whitened = normal.root.transpose() * everyone.scores(rule, normal.centre.as_slice()).rows(0, normal.dim());
-    let sizes = whitened.column_iter().map(|score| score.norm()).zip(everyone.members());
-    let by_size = sizes.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, who)| who).collect_vec();
-    let count = count.min(by_size.len());
-    let (unusual, others) = by_size.split_at(count / 3);
-    let spread = (0..count - unusual.len()).map(|k| others[k * others.len() / (count - unusual.len())]);
-    unusual.iter().copied().chain(spread).map(|who| (who, 1.0)).collect()
 }
 
 /// For each draw, a column for each candidate and a last one for everyone: the whitened gradient, then the value.
@@ -111,7 +101,8 @@ pub(super) fn fit<'a>(
     draws: &[&[f64]],
     threads: usize,
 ) -> Option<Box<dyn Posterior + 'a>> {
-    let candidates = everyone.weighted(&candidates(everyone, plan.rule, normal, plan.candidates * normal.dim()));
+    let sample = subsample(everyone, normal, plan.candidates * normal.dim());
+    let candidates = everyone.weighted(&sample.into_iter().map(|(who, _)| (who, 1.0)).collect_vec());
     let seen =
         Some(observe(everyone, &*candidates, plan, normal, draws, threads)).filter(|seen| seen.len() > normal.dim())?;
     let (most, who) = ((seen.len() - 1) * (normal.dim() + 1) / EQUATIONS_PER_MEMBER, candidates.members());

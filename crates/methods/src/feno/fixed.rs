@@ -9,20 +9,42 @@ use std::sync::{
 
 use itertools::{Itertools, izip};
 use simnuts_models::feno::hierarchical::{Density, Posterior, Rule};
-use simnuts_sampler::{
-    LogDensity, Objection, Random, Whitening, diagnostics::mean_and_variance, optimize::measure_curvature,
+use simnuts_sampler::{Corrected, LogDensity, Objection, Random, Whitening, optimize::measure_curvature};
+
+use super::{
+    accuracy::{fine_rule, gradient_and_value},
+    subsample::subsample,
 };
 
-use super::accuracy::{MAX_ERROR, fine_rule, gradient_and_value};
+/// The rules that are tried in turn. The first has the fewest nodes that are accurate on the paper's design, where it
+/// serves 98% of data sets. The second serves most of the rest.
+pub(super) const FIXED_RULES: [Rule; 2] = [Rule { log_daw: 6, ca: 3, log_jaw: 0 }, FINER_RULE];
+const FINER_RULE: Rule = Rule { log_daw: 9, ca: 5, log_jaw: 0 };
+/// Few draws need the moving nodes, so those can be coarse too, but they need this many for `ca`.
+const FALLBACK_CA: usize = 5;
 
-/// The fewest nodes that are accurate on the paper's design. Where it fails, more would be no faster than a coreset.
-pub(super) const FIXED_RULE: Rule = Rule { log_daw: 6, ca: 3, log_jaw: 0 };
-/// Few draws need the moving nodes, so those can be coarse too.
-const FALLBACK_RULE: Rule = Rule { log_daw: 5, ca: 5, log_jaw: 0 };
+/// With this many participants for each coordinate, a subsample adds about 0.015 to the error in quadrature.
+const SAMPLED_PER_COORDINATE: usize = 18;
+/// In a large study it takes one in so many, since larger weights would magnify the rounding error.
+const MOST_THINNING: usize = 16;
+
+/// The participants for [`Fixed::thinned`], if that would save time on the way to this `ess`.
+pub(super) fn sample_to_thin<'a>(
+    posterior: &'a dyn Posterior,
+    mode: &Whitening,
+    ess: usize,
+) -> Option<Box<dyn Posterior + 'a>> {
+    let (participants, dim) = (posterior.model().data.ids.len(), mode.dim());
+    let count = (SAMPLED_PER_COORDINATE * dim).max(participants / MOST_THINNING);
+    // The correction costs as much as dim² / 2 draws, and an effective draw takes about two.
+    let pays = 2 * count < participants && dim * dim / 2 < ess;
+    pays.then(|| posterior.weighted(&subsample(posterior, mode, count)))
+}
 
 /// The log-density that is sampled.
 pub(super) struct Fixed<'a> {
     posterior: &'a dyn Posterior,
+    rule: Rule,
     pub normal: Whitening,
     density: Density<'a>,
     /// A linear term gives it a finer rule's gradient at the mode. That removes the part of its error that grows
@@ -38,16 +60,16 @@ pub(super) struct Fixed<'a> {
 
 impl<'a> Fixed<'a> {
     /// With nodes placed for `mode`, whose curvature it measures, and for a run that is to reach this `ess`.
-    pub fn new(posterior: &'a dyn Posterior, mode: &Whitening, ess: usize) -> Self {
+    pub fn new(posterior: &'a dyn Posterior, rule: Rule, mode: &Whitening, ess: usize) -> Self {
         let (x, mut normal) = (mode.centre.as_slice(), mode.clone());
-        let density = posterior.fixed(FIXED_RULE, x);
+        let density = posterior.fixed(rule, x);
         measure_curvature(&*density, &mut normal);
         let at_mode = density.value(x);
         // For each effective draw, a coreset's run integrates about as many participants as this.
         const CORESET_INTEGRALS: usize = 1000;
         let most_fallbacks = ess.saturating_mul((CORESET_INTEGRALS / posterior.model().data.ids.len()).max(1));
         let (tilt, fallback, fallbacks) = Default::default();
-        Self { posterior, normal, density, tilt, at_mode, fallback, fallbacks, most_fallbacks }
+        Self { posterior, rule, normal, density, tilt, at_mode, fallback, fallbacks, most_fallbacks }
     }
 
     /// Whether it has needed moving nodes too often. It then rejects every point, which soon ends the run.
@@ -55,11 +77,11 @@ impl<'a> Fixed<'a> {
         self.fallbacks.load(Relaxed) > self.most_fallbacks
     }
 
-    /// The rule that the tilt and the first check are from. Its own error in sds grows as the root of the number of
+    /// The rule that the tilt is from. Its own error in sds grows as the root of the number of
     /// participants, so only a small study can save on it.
     fn finer_rule(&self) -> Rule {
         let model = self.posterior.model();
-        if model.data.ids.len() <= 2_500 { Rule { log_daw: 9, ca: 5, log_jaw: 0 } } else { fine_rule(&model) }
+        if model.data.ids.len() <= 2_500 && self.rule != FINER_RULE { FINER_RULE } else { fine_rule(&model) }
     }
 
     /// Sets the tilt.
@@ -69,20 +91,19 @@ impl<'a> Fixed<'a> {
         Self { tilt: gap.as_slice()[..self.dim()].into(), ..self }
     }
 
+    /// Passes over only the `sample`. A cubic polynomial stands for what the others would add, and takes in the tilt.
+    pub fn thinned(self, sample: &'a dyn Posterior) -> Self {
+        match Corrected::new(sample.fixed(self.rule, self.mode()), &self, &self.normal) {
+            Some(corrected) => Self { density: Box::new(corrected), tilt: Vec::new(), ..self },
+            None => self,
+        }
+    }
+
     /// Whether so little of the posterior lies beyond the trust region that a coreset would be no faster.
     pub fn reaches_far_enough(&self, rng: &mut Random) -> bool {
         const DRAWS: usize = 200;
         const MOST_BEYOND: usize = 8;
         (0..DRAWS).filter(|_| !self.is_trusted(&self.normal.draw(rng))).count() <= MOST_BEYOND
-    }
-
-    /// Whether a run is likely to prove accurate, from a few draws.
-    pub fn looks_accurate(&self, rng: &mut Random) -> bool {
-        const DRAWS: usize = 8;
-        let draws = (0..DRAWS).map(|_| self.normal.draw(rng)).collect_vec();
-        let draws = draws.iter().map(Vec::as_slice).collect_vec();
-        let differences = izip!(self.values(self.finer_rule(), &draws), &draws).map(|(finer, x)| finer - self.value(x));
-        mean_and_variance(&differences.collect_vec()).1.sqrt() <= MAX_ERROR
     }
 
     fn mode(&self) -> &[f64] {
@@ -93,21 +114,21 @@ impl<'a> Fixed<'a> {
         self.posterior.model().is_within_reach(self.mode(), x)
     }
 
-    /// The rule that serves at `x`, what is added to its value, and what to its gradient.
-    fn rule_at(&self, x: &[f64]) -> (&dyn LogDensity, f64, &[f64]) {
+    /// The rule that serves at `x`, what is added to its value, and what to its gradient. `None` once it has given up.
+    fn rule_at(&self, x: &[f64]) -> Option<(&dyn LogDensity, f64, &[f64])> {
         if self.has_given_up() {
-            return (&*self.density, f64::NAN, &[]);
+            return None;
         } else if self.is_trusted(x) {
             let correction = izip!(&self.tilt, x, self.mode()).map(|(tilt, x, mode)| tilt * (x - mode)).sum();
-            return (&*self.density, correction, &self.tilt);
+            return Some((&*self.density, correction, &self.tilt));
         }
         self.fallbacks.fetch_add(1, Relaxed);
         let (moving, offset) = self.fallback.get_or_init(|| {
-            let moving = self.posterior.moving(FALLBACK_RULE);
+            let moving = self.posterior.moving(Rule { ca: FALLBACK_CA, ..self.rule });
             let offset = self.at_mode - moving.value(self.mode());
             (moving, offset)
         });
-        (&**moving, *offset, &[])
+        Some((&**moving, *offset, &[]))
     }
 
     /// A finer rule's value at each draw. In the trust region its nodes can stay fixed too.
@@ -123,15 +144,14 @@ impl LogDensity for Fixed<'_> {
     }
 
     fn log_density(&self, x: &[f64], gradient: &mut [f64]) -> f64 {
-        let (rule, correction, tilt) = self.rule_at(x);
+        let Some((rule, correction, tilt)) = self.rule_at(x) else { return f64::NAN };
         let value = rule.log_density(x, gradient);
         gradient.iter_mut().zip(tilt).for_each(|(slope, tilt)| *slope += tilt);
         value + correction
     }
 
     fn value(&self, x: &[f64]) -> f64 {
-        let (rule, correction, _) = self.rule_at(x);
-        rule.value(x) + correction
+        self.rule_at(x).map_or(f64::NAN, |(rule, correction, _)| rule.value(x) + correction)
     }
 
     fn names(&self) -> Vec<String> {

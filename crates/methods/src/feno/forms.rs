@@ -12,9 +12,9 @@ use simnuts_sampler::{
 use simnuts_store::option;
 
 use super::{
-    accuracy::{MAX_ERROR, MeasuredError, at_each, fine_rule, measure},
+    accuracy::{MAX_ERROR, MeasuredError, at_each, closed_form_error, fine_rule, measure},
     coreset::{self, Plan},
-    fixed::{FIXED_RULE, Fixed},
+    fixed::{FIXED_RULES, Fixed, sample_to_thin},
 };
 
 /// The rule with which the mode is found.
@@ -24,6 +24,8 @@ const FIRST_TRAINING_DRAWS: usize = 4;
 const LATER_TRAINING_DRAWS: usize = 5;
 /// The posterior has longer tails than its normal approximation, so those draws are spread this much wider.
 const TRAINING_SPREAD: f64 = 1.3;
+/// A coreset's weights make up for some of the closed form's error, but not for more than this.
+const MAX_CLOSED_FORM_ERROR: f64 = 2.0 * MAX_ERROR;
 
 /// What is tried in turn with nodes that are placed afresh at every evaluation.
 ///
@@ -125,20 +127,31 @@ fn sample_fixed(
     history: &mut History,
     rng: &mut Random,
 ) -> Result<Option<Sampled>> {
-    let (model, earlier) = (posterior.model(), history.clone());
-    let near = Some(Fixed::new(posterior, mode, settings.ess)).filter(|density| density.reaches_far_enough(rng));
-    let Some(density) = near.map(Fixed::tilted).filter(|density| density.looks_accurate(rng)) else { return Ok(None) };
-    let run = history.try_around(&density, &density.normal, settings)?;
-    if density.has_given_up() {
-        *history = earlier;
-        return Ok(None);
-    }
-    history.name_form(&format!("marginal {FIXED_RULE} fixed"));
-    let error = measure(&model, &density, &run, |draws| density.values(fine_rule(&model), draws));
-    if error.high > MAX_ERROR {
+    let (model, sample) = (posterior.model(), sample_to_thin(posterior, mode, settings.ess));
+    for rule in FIXED_RULES {
+        let (density, earlier) = (Fixed::new(posterior, rule, mode, settings.ess), history.clone());
+        if !density.reaches_far_enough(rng) {
+            break;
+        }
+        let mut density = density.tilted();
+        let mut nodes = "fixed nodes".to_string();
+        if let Some(sample) = &sample {
+            density = density.thinned(&**sample);
+            nodes += &format!(" for {} participants and a polynomial for the rest", sample.members().len());
+        }
+        let run = history.try_around(&density, &density.normal, settings)?;
+        if density.has_given_up() {
+            *history = earlier;
+            break;
+        }
+        history.name_form(&format!("marginal {rule} fixed"));
+        let error = measure(&model, &density, &run, |draws| density.values(fine_rule(&model), draws));
+        if error.high <= MAX_ERROR {
+            return Ok(run.is_settled().then(|| Sampled::marginal(run, rule, &nodes, error)));
+        }
         history.discredit_since(&earlier, error.high);
     }
-    Ok((error.high <= MAX_ERROR && run.is_settled()).then(|| Sampled::marginal(run, FIXED_RULE, "fixed nodes", error)))
+    Ok(None)
 }
 
 /// The first run with moving nodes that is accurate and has converged, or else the last one made. With `must_sample`,
@@ -155,7 +168,8 @@ fn sample_moving(
     let wider = Whitening { centre: normal.centre.clone(), root: &normal.root * TRAINING_SPREAD };
     let guesses = (0..FIRST_TRAINING_DRAWS * dim).map(|_| wider.draw(rng)).collect_vec();
     let (plans, fine, mut last) = (plans(fine_rule(&model)), posterior.moving(fine_rule(&model)), None::<Sampled>);
-    for plan in &plans {
+    let is_skewed = closed_form_error(posterior, normal) > MAX_CLOSED_FORM_ERROR;
+    for plan in plans.iter().filter(|plan| plan.rule.log_jaw > 0 || !is_skewed) {
         let draws = match &last {
             Some(last) => last.run.thinned_positions(LATER_TRAINING_DRAWS * dim).collect_vec(),
             None => guesses.iter().map(Vec::as_slice).collect(),
@@ -211,5 +225,5 @@ pub(super) fn sample_form(
 pub fn with_forms<T>(model: Model, work: impl FnOnce(&dyn LogDensity, &dyn LogDensity) -> T) -> T {
     let mut posterior = model.posterior();
     let normal = &find_mode(&mut *posterior);
-    work(&Fixed::new(&*posterior, normal, usize::MAX).tilted(), &*posterior.joint(normal))
+    work(&Fixed::new(&*posterior, FIXED_RULES[0], normal, usize::MAX).tilted(), &*posterior.joint(normal))
 }

@@ -12,6 +12,7 @@ mod nlme;
 mod nls;
 mod screening;
 mod selection;
+mod subsample;
 mod two_stage;
 
 use std::sync::Arc;
