@@ -48,6 +48,19 @@ impl<'a> Whitened<'a> {
         value + log_jacobian
     }
 
+    /// As [`Whitened::log_density`], from values alone.
+    pub fn differences(&mut self, z: &[f64], gradient: &mut [f64]) -> f64 {
+        /// In sds. It is long enough that rounding in single precision does not matter.
+        const SPAN: f64 = 0.03;
+        let (here, mut moved) = (self.value(z), z.to_vec());
+        for (k, slope) in gradient.iter_mut().enumerate() {
+            moved[k] += SPAN;
+            *slope = (self.value(&moved) - here) / SPAN;
+            moved[k] = z[k];
+        }
+        here
+    }
+
     /// The gradient at `z`; NaN if the log-density is not finite there.
     pub fn gradient(&mut self, z: &[f64]) -> DVector<f64> {
         let mut gradient = DVector::zeros(z.len());

@@ -4,11 +4,12 @@
 //! of the force. A quarter turn gives an independent draw when that rest is zero.
 //!
 //! A trajectory that loses too much energy is refined: run again with exact gradients if it
-//! followed the cubic expansion, and then with smaller steps. That stays exact, because the result
-//! is accepted only if the way back would have needed the same refinement (as in WALNUTS; Bou-Rabee,
-//! Carpenter, Kleppe and Liu, 2025). A draw is divergent if no level of refinement is enough.
+//! followed the cubic expansion, then with smaller steps, and then with differences of the value if the
+//! gradient is not exact. That stays exact, because the result is accepted only if the way back would have
+//! needed the same refinement (as in WALNUTS; Bou-Rabee, Carpenter, Kleppe and Liu, 2025). A draw is
+//! divergent if no level of refinement is enough.
 
-use std::f64::consts::FRAC_PI_2;
+use std::{f64::consts::FRAC_PI_2, ops::RangeInclusive};
 
 use rand::RngExt;
 
@@ -27,6 +28,8 @@ const MAX_ENERGY_RANGE: f64 = 4.0;
 const MAX_CUBIC_ERROR: f64 = 1.0;
 /// How often the step may be halved.
 const HALVINGS: u32 = 4;
+/// And how often when it follows differences, which cost a value for each coordinate.
+const HALVINGS_WITH_DIFFERENCES: RangeInclusive<u32> = 1..=3;
 /// No trajectory takes more steps than this.
 pub(crate) const MAX_STEPS: f64 = 256.0;
 
@@ -66,8 +69,8 @@ pub(crate) struct Point {
     pub z: Vec<f64>,
     momentum: Vec<f64>,
     pub gradient: Vec<f64>,
-    /// Whether `gradient` is the log-density's, and not the expansion's.
-    is_exact: bool,
+    /// Where `gradient` is from.
+    force: Force,
     pub log_density: f64,
 }
 
@@ -80,7 +83,7 @@ impl Point {
         self.z.copy_from_slice(&other.z);
         self.momentum.copy_from_slice(&other.momentum);
         self.gradient.copy_from_slice(&other.gradient);
-        (self.is_exact, self.log_density) = (other.is_exact, other.log_density);
+        (self.force, self.log_density) = (other.force, other.log_density);
     }
 
     fn kick(&mut self, time: f64) {
@@ -96,52 +99,76 @@ impl Point {
     }
 }
 
+/// What a trajectory follows.
+#[derive(Clone, Copy, PartialEq)]
+enum Force {
+    Cubic,
+    Gradient,
+    /// Differences of the value, where the gradient is not exact.
+    Differences,
+}
+
 /// How finely a trajectory is integrated.
 #[derive(Clone, Copy)]
-struct Refinement<'a> {
+struct Refinement {
     steps: u32,
-    cubic: Option<&'a Cubic>,
+    force: Force,
 }
 
 struct Integrator<'a> {
     density: Whitened<'a>,
+    cubic: Option<&'a Cubic>,
     evaluations: u32,
 }
 
 impl Integrator<'_> {
-    fn update(&mut self, point: &mut Point, cubic: Option<&Cubic>) {
-        point.is_exact = cubic.is_none();
-        match cubic {
-            Some(cubic) => _ = cubic.evaluate(&point.z, &mut point.gradient),
-            None => {
+    fn update(&mut self, point: &mut Point, force: Force) {
+        point.force = force;
+        match force {
+            Force::Cubic => _ = self.cubic.expect("it was measured").evaluate(&point.z, &mut point.gradient),
+            Force::Gradient => {
                 point.log_density = self.density.log_density(&point.z, &mut point.gradient);
                 self.evaluations += 1;
+            }
+            Force::Differences => {
+                point.log_density = self.density.differences(&point.z, &mut point.gradient);
+                self.evaluations += 1 + point.z.len() as u32;
             }
         }
     }
 
+    /// Each way to take a trajectory of about this many `steps`, from the cheapest.
+    fn refinements(&self, steps: u32) -> impl Iterator<Item = Refinement> + Clone + use<> {
+        let halved = move |force| move |halvings: u32| Refinement { steps: steps << halvings, force };
+        let is_exact = self.density.density.has_exact_gradient();
+        let differences = HALVINGS_WITH_DIFFERENCES.filter(move |_| !is_exact);
+        (self.cubic.map(|_| halved(Force::Cubic)(0)).into_iter())
+            .chain((0..=HALVINGS).map(halved(Force::Gradient)))
+            .chain(differences.map(halved(Force::Differences)))
+    }
+
     /// Moves `point` along a trajectory. Returns false as soon as its energy strays.
-    fn run(&mut self, point: &mut Point, duration: f64, Refinement { steps, cubic }: Refinement) -> bool {
-        let step = duration / f64::from(steps);
+    fn run(&mut self, point: &mut Point, duration: f64, Refinement { steps, force }: Refinement) -> bool {
+        let (step, has_values) = (duration / f64::from(steps), force != Force::Cubic);
         let (turn, mut lowest, mut highest) = (step.sin_cos(), point.energy(), point.energy());
         let mut keeps_energy = |point: &Point| {
             let energy = point.energy();
             (lowest, highest) = (lowest.min(energy), highest.max(energy));
-            !energy.is_nan() && highest - lowest <= if point.is_exact { MAX_ENERGY_RANGE } else { MAX_CUBIC_ERROR }
+            !energy.is_nan() && highest - lowest <= if has_values { MAX_ENERGY_RANGE } else { MAX_CUBIC_ERROR }
         };
-        if point.is_exact != cubic.is_none() {
-            self.update(point, cubic);
+        if point.force != force {
+            self.update(point, force);
         }
         for _ in 0..steps {
             point.kick(step / 2.0);
             point.rotate(turn);
-            self.update(point, cubic);
+            self.update(point, force);
             point.kick(step / 2.0);
-            if point.is_exact && !keeps_energy(point) {
+            if has_values && !keeps_energy(point) {
                 return false;
             }
         }
-        if !point.is_exact {
+        if !has_values {
             point.log_density = self.density.value(&point.z);
             self.evaluations += 1;
         }
@@ -151,7 +178,6 @@ impl Integrator<'_> {
 
 pub(crate) struct HmcChain<'a> {
     integrator: Integrator<'a>,
-    cubic: Option<&'a Cubic>,
     pub trajectory: Trajectory,
     pub here: Point,
     proposal: Point,
@@ -162,11 +188,12 @@ pub(crate) struct HmcChain<'a> {
 impl<C: Coordinates> Hmc<C> {
     pub fn chain<'a>(&'a self, density: &'a dyn LogDensity, chain: usize, rng: Random) -> HmcChain<'a> {
         let z = self.whitening.inverse(&self.starts[chain]);
-        let mut here = Point { momentum: z.clone(), gradient: z.clone(), z, is_exact: true, log_density: 0.0 };
-        let mut integrator = Integrator { density: Whitened::new(density, &self.whitening), evaluations: 0 };
-        integrator.update(&mut here, None);
-        let (cubic, trajectory) = (self.cubic.as_ref(), self.trajectory);
-        HmcChain { integrator, cubic, trajectory, proposal: here.clone(), way_back: here.clone(), here, rng }
+        let mut here = Point { momentum: z.clone(), gradient: z.clone(), z, force: Force::Gradient, log_density: 0.0 };
+        let mut integrator =
+            Integrator { density: Whitened::new(density, &self.whitening), cubic: self.cubic.as_ref(), evaluations: 0 };
+        integrator.update(&mut here, Force::Gradient);
+        let trajectory = self.trajectory;
+        HmcChain { integrator, trajectory, proposal: here.clone(), way_back: here.clone(), here, rng }
     }
 }
 
@@ -184,16 +211,15 @@ impl HmcChain<'_> {
     /// Puts the chain at the whitened point `z`.
     pub fn move_to(&mut self, z: &[f64]) {
         self.here.z.copy_from_slice(z);
-        self.integrator.update(&mut self.here, None);
+        self.integrator.update(&mut self.here, Force::Gradient);
     }
 
     /// Takes a draw. Its `acceptance` is that of the first try, which is what tuning needs.
     pub fn advance(&mut self) -> Step {
-        let Self { integrator, cubic, trajectory, here, proposal, way_back, rng } = self;
+        let Self { integrator, trajectory, here, proposal, way_back, rng } = self;
         let duration = trajectory.duration * (1.0 + trajectory.jitter * rng.random_range(-1.0..1.0));
         let steps = (duration / trajectory.step_size + rng.random::<f64>()).clamp(1.0, MAX_STEPS) as u32;
-        let exact = (0..=HALVINGS).map(|halvings| Refinement { steps: steps << halvings, cubic: None });
-        let levels = cubic.map(|cubic| Refinement { steps, cubic: Some(cubic) }).into_iter().chain(exact);
+        let levels = integrator.refinements(steps);
         here.momentum.fill_with(|| standard_normal(rng));
         integrator.evaluations = 0;
 
