@@ -76,3 +76,17 @@ pub fn instruction_set() -> &'static str {
     }
     dispatch(Name)
 }
+
+/// Runs plain loops with the widest instruction set, for the compiler to vectorise. They must be inlined into `loops`.
+pub fn widest<R>(loops: impl FnOnce() -> R) -> R {
+    struct Loops<F>(F);
+
+    impl<R, F: FnOnce() -> R> Task for Loops<F> {
+        type Output = R;
+
+        fn run<Single: Real, Double: Real>(self) -> R {
+            Double::vectorize(self.0)
+        }
+    }
+    dispatch(Loops(loops))
+}

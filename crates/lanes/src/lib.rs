@@ -15,7 +15,7 @@ mod lanes;
 mod normal;
 mod real;
 
-pub use isa::{Task, dispatch, instruction_set};
+pub use isa::{Task, dispatch, instruction_set, widest};
 pub use lanes::Lanes;
 pub use normal::{NormalCdf, normal_cdf};
 pub use real::{Real, partials};

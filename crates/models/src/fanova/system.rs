@@ -22,6 +22,7 @@ use faer::{
 };
 use itertools::{Itertools, izip};
 use nalgebra::DMatrix;
+use simnuts_lanes::widest;
 
 /// The narrow rows in one step of the staircase: enough for a fast matrix product, and few enough to follow it closely.
 const STEP_ROWS: usize = 64;
@@ -104,6 +105,7 @@ impl Layout {
     ///
     /// A long curve's prior is so stiff that adding it to the entries would round the data away. So each unknown is
     /// first exchanged for the bend that it begins, whose prior adds to the pivot alone, as in an information filter.
+    #[inline(always)]
     fn eliminate(&self, entries: &mut [f64], stiffness: impl Fn(usize) -> f64) -> Option<f64> {
         let (mut log_determinant, mut column) = (0.0, Vec::new());
         for (index, (own, below)) in izip!(&self.rows, &self.below).enumerate() {
@@ -124,11 +126,15 @@ impl Layout {
                     narrow[origin + other] -= exchanged * multiple + bend * entry;
                 }
                 let later = &mut rest[end - own.end - own.reach..end - own.end];
-                izip!(later, &*border).for_each(|(later, own)| *later -= multiple * own);
+                for k in 0..border.len() {
+                    later[k] -= multiple * border[k];
+                }
             }
             let scale = inverse.sqrt();
             narrow[own.origin + index] = scale;
-            border.iter_mut().for_each(|own| *own *= scale);
+            for own in border {
+                *own *= scale;
+            }
             log_determinant += pivot.ln();
         }
         Some(log_determinant)
@@ -138,7 +144,10 @@ impl Layout {
     /// anything beyond the narrow rows is zero. `None` if that is not positive definite.
     pub fn factor(&self, mut entries: Vec<f64>, stiffness: impl Fn(usize) -> f64) -> Option<Factor<'_>> {
         let (border, real) = (self.border, self.border - self.probes);
-        let mut log_determinant = self.eliminate(&mut entries, stiffness)?;
+        let mut log_determinant = widest(
+            #[inline(always)]
+            || self.eliminate(&mut entries, stiffness),
+        )?;
         let (staircase, corner) = entries.split_at_mut(self.corner_start);
         let mut corner = MatMut::from_column_major_slice_mut(corner, border, border);
         for (_, step) in self.steps(staircase) {
