@@ -46,7 +46,7 @@ pub(super) struct Pool<'a> {
     /// How many were asked of each mode.
     counts: Vec<usize>,
     /// Each with its log-density.
-    points: Vec<(Vec<f64>, f64)>,
+    pub points: Vec<(Vec<f64>, f64)>,
 }
 
 impl<'a> Pool<'a> {

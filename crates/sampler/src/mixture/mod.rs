@@ -54,9 +54,11 @@ impl Mixture {
         };
         let members = (0..modes.len()).map(member).collect::<Option<_>>().ok_or(Error::NoPeak)?;
         let mut mixture = Self { modes: modes.len(), members, starts: Vec::new() };
-        let mut all = Vec::new();
+        let (mut all, mut points) = (Vec::new(), Vec::new());
         for count in ROUNDS {
-            all.extend(Pool::new(&mixture, density, count, rng).weighted()?);
+            let pool = Pool::new(&mixture, density, count, rng);
+            all.extend(pool.weighted()?);
+            points.extend(pool.points.into_iter().filter(|point| point.1.is_finite()));
             for Member { share, component, mode } in &mut mixture.members {
                 let own: Vec<_> = all.iter().filter(|draw| draw.mode == *mode).collect();
                 if let Some(refitted) = component.refitted(&own).and_then(|once| once.refitted(&own)) {
@@ -65,6 +67,7 @@ impl Mixture {
                 *share = (own.iter().map(|draw| draw.weight).sum::<f64>() / ROUNDS.len() as f64).max(LEAST_SHARE);
             }
         }
+        mixture.patch(&points.iter().map(|(x, value)| (&x[..], *value)).collect::<Vec<_>>());
         mixture.starts = (0..crate::CHAINS).map(|_| choose(&all, |draw| draw.weight, rng).position.clone()).collect();
         Ok(mixture)
     }
