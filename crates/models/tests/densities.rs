@@ -176,6 +176,25 @@ fn the_marginal_likelihood_matches_a_brute_force_sum_even_where_the_covariance_i
     }
 }
 
+/// Fixed nodes are checked against these values, so they must not share the closed form's approximations.
+#[test]
+fn a_fine_rule_s_fixed_nodes_agree_with_its_moving_ones_near_the_mode() {
+    let settings = "participants = 200\nsigma = 0.25\nintercepts = [0.5, 3.0, 2.5]";
+    let (data, priors) = (&simulate::<FenoScenario>(settings, 1), &FenoPriors::default());
+    let (design, rule) = (&DesignMatrix::intercept_only(200).unwrap(), Rule { log_daw: 12, ca: 7, log_jaw: 5 });
+    for truncation in [Truncation::Joint, Truncation::Conditional] {
+        let mut posterior = Model { data, design, priors, truncation, with_averages: false }.posterior();
+        let x = [2.5, 0.5, 5.5, -0.25, -0.4, 0.5, 0.9, -0.7, 1.8, 0.25_f64.ln()];
+        posterior.settle(&x);
+        for k in 0..x.len() {
+            let mut moved = x;
+            moved[k] += 0.03;
+            let gap = posterior.fixed_values(rule, &x, &[&moved])[0] - posterior.moving(rule).value(&moved);
+            assert!(gap.abs() < 0.005, "{truncation:?}, coordinate {k}: {gap}");
+        }
+    }
+}
+
 #[test]
 fn participants_posteriors_match_a_brute_force_grid() {
     let mut usual = uneven_feno(3);
@@ -243,11 +262,14 @@ fn participants_posteriors_match_a_brute_force_grid() {
 #[test]
 fn fanova_matches_a_dense_normal_likelihood_in_both_orders_of_elimination() {
     let priors = FanovaPriors::parse(&["paper", "curve_ends=normal(0, 3)"].map(String::from)).unwrap();
-    for (patients, times) in [(8, 11), (16, 5)] {
+    for (patients, times) in [(8, 11), (16, 5), (6, 40), (70, 6)] {
         let mut data =
             simulate::<CurvesTrial>(&format!("participants = {patients}\ntimes = {times}\nstrata = 2\neffect = 1"), 1);
         data.patients[1].readings.drain(1..4);
         data.patients[2].readings.remove(0);
+        for (who, patient) in data.patients.iter_mut().enumerate().skip(3) {
+            patient.readings.truncate(1 + 7 * who % times);
+        }
         let rows: Vec<_> = data
             .patients
             .iter()
@@ -287,5 +309,17 @@ fn fanova_matches_a_dense_normal_likelihood_in_both_orders_of_elimination() {
         let (posterior, first, second) =
             (FanovaPosterior::new(&data, &priors), [0.1, -1.0, -0.5, 0.0, 1.0], [-2.0, 0.7, 0.2, -0.4, -0.6]);
         assert!((posterior.value(&first) - posterior.value(&second) - (dense(&first) - dense(&second))).abs() < 1e-7);
+    }
+}
+
+/// The prior of a long, nearly straight curve is stiff enough to round the data away, which would show as noise.
+#[test]
+fn fanova_s_density_is_smooth_on_a_long_grid() {
+    let data = simulate::<CurvesTrial>("participants = 4\ntimes = 10000", 1);
+    let posterior = FanovaPosterior::new(&data, &FanovaPriors::default());
+    for level in [-1.0, -4.0, -8.0] {
+        let at = |step: f64| posterior.value(&[level + 1e-4 * step, level + 1e-4 * step, -0.5, -0.2, 1.4]);
+        let noise = at(-1.0) - 2.0 * at(0.0) + at(1.0);
+        assert!(noise.abs() < 1e-4, "{level}: {noise}");
     }
 }

@@ -124,8 +124,8 @@ pub(super) fn fill<T: Real, const CONDITIONAL: bool>(
 
 /// Replaces each run of `count` points of u by one parabola, which has their mass under `population`.
 ///
-/// Its slope is the regression of theirs on u. Integration by parts shows that it then gives u their mean and variance
-/// too, so it serves nearby populations, and the gradient, at a fraction of the cost.
+/// Its slope is the regression of theirs on u. Under joint truncation, integration by parts shows that it then gives u
+/// their mean and variance too. So it serves nearby populations, and the gradient, at a fraction of the cost.
 #[inline(always)]
 pub(super) fn merge_points<T: Real, const CONDITIONAL: bool>(
     population: &Population<T>,

@@ -161,13 +161,17 @@ pub(super) fn values<T: Real>(hierarchy: &Hierarchy<T>, rule: Rule, x: &[f64], d
     let (model, points, mut room) = (&hierarchy.model, Points::gauss(rule), Room::default());
     let populations = draws.iter().map(|draw| Population::new(model, draw)).collect_vec();
     let mut sums = draws.iter().zip(&populations).map(|(draw, own)| Sum::new(model, draw, own, false)).collect_vec();
+    // A parabola takes the conditional cut at one u, so merged points would hide that error of the closed form.
+    let keeps_points = model.truncation == Truncation::Conditional && points.inner_count > 0;
     hierarchy.each_block(&Population::new(model, x), &mut room.ridges, |own| {
-        let nodes = room.placer.place_lines(own, &points);
+        let nodes = if keeps_points { room.placer.place(own, &points) } else { room.placer.place_lines(own, &points) };
         for sum in &mut sums {
             sum.add(own.block, nodes, &mut room.terms);
         }
     });
-    sums.into_iter().map(|sum| sum.finish(hierarchy, None)).collect()
+    // Each participant's points have a factor of sigma.
+    let surplus = if keeps_points { hierarchy.weight } else { 0.0 };
+    sums.into_iter().map(|sum| -surplus * sum.population.spread.sigma.ln() + sum.finish(hierarchy, None)).collect()
 }
 
 /// See [`Posterior::scores`](super::Posterior::scores).
