@@ -37,7 +37,7 @@ fn bayesian_methods_match_stan() {
 #[test]
 fn the_joint_form_matches_stan_and_the_marginal_forms_participants() {
     let scratch = Scratch::new();
-    scratch.run(&fit("balanced", "x", "--prior paper"));
+    assert!(scratch.run(&fit("balanced", "x", "--prior paper")).err.contains("a polynomial for the rest"));
     let marginal = scratch.table("fit/participants");
     assert!(
         scratch.run(&fit("balanced", "x", "--prior paper --form joint --ess 400")).err.contains("Took the joint form")

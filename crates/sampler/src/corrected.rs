@@ -6,7 +6,7 @@ use nalgebra::{DMatrix, DVector, DVectorViewMut};
 
 use crate::{LogDensity, Objection, Whitening, coordinates::Whitened, cubic::Cubic};
 
-/// It agrees with the costly log-density to the third order at one point. It reports what the cheap one does.
+/// It is close to the costly log-density around one point. It reports what the cheap one does.
 pub struct Corrected<'a> {
     cheap: Box<dyn LogDensity + Send + 'a>,
     centre: DVector<f64>,
@@ -16,13 +16,15 @@ pub struct Corrected<'a> {
 }
 
 impl<'a> Corrected<'a> {
-    /// Expands the difference around the centre of `normal`, with about dim²/4 gradients of each.
+    /// Expands the difference around the centre of `normal`, with about dim²/4 gradients of each. `None` if one
+    /// is not finite.
     pub fn new(cheap: Box<dyn LogDensity + Send + 'a>, costly: &dyn LogDensity, normal: &Whitening) -> Option<Self> {
         let (centre, inverse_root) = (normal.centre.clone(), normal.root.clone().try_inverse()?);
         let [mut wanted, mut found] = [costly, &*cheap].map(|density| Whitened::new(density, normal));
         let cubic = Cubic::measure(normal.dim(), |z| wanted.gradient_at(z) - found.gradient_at(z));
         let constant = costly.value(centre.as_slice()) - cheap.value(centre.as_slice());
         Some(Self { cheap, centre, inverse_root, constant, cubic })
+            .filter(|own| own.correction(own.centre.as_slice()).0.is_finite())
     }
 
     /// The correction at `x`, and its whitened gradient.
@@ -58,6 +60,11 @@ impl LogDensity for Corrected<'_> {
 
     fn objection(&self, x: &[f64]) -> Option<Objection> {
         self.cheap.objection(x)
+    }
+
+    /// The measured third derivatives are not quite symmetric.
+    fn has_exact_gradient(&self) -> bool {
+        false
     }
 
     fn cost(&self) -> usize {

@@ -110,7 +110,7 @@ impl<'a> Progress<'a> {
     }
 
     fn should_give_way(&self, budget: f64) -> bool {
-        // The draws so far are spent either way, so only those still to come count against it.
+        // The draws so far are spent either way, so only those still to come count against it, up to the cap.
         let judged_after = JUDGED_AFTER_BUDGET * budget;
         let limit = (self.draws + budget - judged_after).min(budget.max(self.settings.max_draws() as f64));
         self.run.keeps_diverging() || self.is_off_course(judged_after, limit)

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use simnuts_analysis::Problem;
 use simnuts_models::feno::hierarchical::{Model, Posterior, Rule};
 use simnuts_sampler::{
-    History, LogDensity, Random, Run, Sampler, Settings, Whitening,
+    History, LogDensity, MIN_ESS, Random, Run, Sampler, Settings, Whitening,
     optimize::{Limits, climb, measure_curvature},
 };
 use simnuts_store::option;
@@ -127,9 +127,10 @@ fn sample_fixed(
     history: &mut History,
     rng: &mut Random,
 ) -> Result<Option<Sampled>> {
-    let (model, sample) = (posterior.model(), sample_to_thin(posterior, mode, settings.ess));
+    let ess = settings.ess.max(MIN_ESS);
+    let (model, sample) = (posterior.model(), sample_to_thin(posterior, mode, ess));
     for rule in FIXED_RULES {
-        let (density, earlier) = (Fixed::new(posterior, rule, mode, settings.ess), history.clone());
+        let (density, earlier) = (Fixed::new(posterior, rule, mode, ess), history.clone());
         if !density.reaches_far_enough(rng) {
             break;
         }
