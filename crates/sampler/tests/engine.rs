@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use simnuts_sampler::{
-    CHAINS, Error, History, LogDensity, Problem, Random, Run, Sampler, Settings,
+    CHAINS, Error, History, LogDensity, Problem, Random, Run, Sampler, Settings, Whitening,
     diagnostics::{mcse_mean, mcse_sd},
     sample,
 };
@@ -15,6 +15,7 @@ struct Product {
     start: fn(usize) -> f64,
     starts_given: AtomicUsize,
     cost: usize,
+    has_exact_gradient: bool,
 }
 
 impl LogDensity for Product {
@@ -42,10 +43,14 @@ impl LogDensity for Product {
     fn cost(&self) -> usize {
         self.cost
     }
+
+    fn has_exact_gradient(&self) -> bool {
+        self.has_exact_gradient
+    }
 }
 
 fn product(dim: usize, term: fn(usize, f64) -> (f64, f64), start: fn(usize) -> f64) -> Product {
-    Product { dim, term, start, starts_given: AtomicUsize::new(0), cost: 0 }
+    Product { dim, term, start, starts_given: AtomicUsize::new(0), cost: 0, has_exact_gradient: true }
 }
 
 fn normal(x: f64, mean: f64, sd: f64) -> (f64, f64) {
@@ -174,6 +179,18 @@ fn refined_trajectories_stay_exact() {
         let density = Product { cost, ..product(2, |_, x| log_gamma(x, 2.0), |_| 0.0) };
         assert_moments(&sample(&density, &Settings { ess: 100_000, ..Settings::default() }).unwrap(), moments);
     }
+}
+
+#[test]
+fn a_gradient_that_is_far_off_in_a_tail_gives_way_to_differences() {
+    let off = |_, x: f64| (-0.5 * x * x, if x > 1.5 { 30.0 } else { -x });
+    let normal = Whitening { centre: vec![0.0; 2].into(), root: nalgebra::DMatrix::identity(2, 2) };
+    let run = |has_exact_gradient| {
+        let density = Product { has_exact_gradient, ..product(2, off, |_| 0.0) };
+        History::default().try_around(&density, &normal, &Settings { ess: 4000, ..Settings::default() }).unwrap()
+    };
+    assert!(matches!(run(true).problem, Some(Problem::Divergences { .. })));
+    assert_moments(&run(false), |_| (0.0, 1.0));
 }
 
 #[test]
