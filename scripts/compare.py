@@ -58,7 +58,8 @@ def bench(scratch: Path, settings: str) -> pd.Series:
 
 
 def numpyro(scratch: Path, _: Path) -> None:
-    seconds = float(run(sys.executable, PEERS / "numpyro_uhb.py", BALANCED, scratch / "draws.csv", 500, 3000)[0])
+    peer = [PEERS / "numpyro_uhb.py", BALANCED, scratch / "draws.csv", 500, 3000, "paper", 0.8]
+    seconds = float(run(sys.executable, *peer)[0])
     rate = least_ess(scratch / "draws.csv")[0] / seconds
     show("u-hb replicate", "s", study(scratch / "one", "u-hb"), 400 / rate)
     show("replicate with five methods", "s", study(scratch / "all", "u-hb,u-nlme,ts-nlme,ts-nls,ts-hma"), 400 / rate)

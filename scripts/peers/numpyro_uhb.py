@@ -1,6 +1,6 @@
-"""The joint form of U-HB in NumPyro, with the paper's priors and hand-tuned coordinates.
+"""The joint form of U-HB in NumPyro, with hand-tuned coordinates.
 
-usage: numpyro_uhb.py DATA.csv OUT.csv WARMUP DRAWS
+usage: numpyro_uhb.py DATA.csv OUT.csv WARMUP DRAWS paper|default ACCEPTANCE
 
 The data have one covariate, x, and the same flows for everyone. Four chains run one after
 another. It writes their draws, and prints the CPU seconds with warm-up and without compiling.
@@ -63,12 +63,28 @@ def population(p: dict[str, jax.Array]) -> tuple[jax.Array, jax.Array, jax.Array
     return jnp.concatenate([ca, m_u - daw, daw]), sds, cors, jnp.exp(p["log_sigma"])
 
 
+def paper_prior(coef: jax.Array, sds: jax.Array, cors: jax.Array, sigma: jax.Array) -> jax.Array:
+    lp = -0.5e-6 * ((coef - np.array([2, 0, np.log(68), 0, np.log(12), 0])) ** 2).sum()
+    scales = jnp.append(sds, sigma)
+    lp += (-1.002 * jnp.log(scales) - 0.001 / scales**2).sum()
+    return lp - 0.5 * jnp.log((1 - cors[0] ** 2) * (1 - cors[2] ** 2))
+
+
+def default_prior(coef: jax.Array, sds: jax.Array, cors: jax.Array, sigma: jax.Array) -> jax.Array:
+    levels, slopes = coef[::2] + x.mean() * coef[1::2], x.std(ddof=1) * coef[1::2]
+    levels = levels.at[0].set(jnp.log(levels[0]))
+    lp = -levels[0] - 0.5 * (((levels - np.log([2, 68, 12])) / np.array([1, 1.5, 1.5])) ** 2).sum()
+    lp -= 0.5 * ((slopes / np.array([2.5, 1, 1])) ** 2).sum()
+    scales = jnp.append(sds, sigma)
+    lp += (jnp.log(scales) - np.array([1, 2, 2, 10]) * scales).sum()
+    return lp + jnp.log(1 + 2 * cors.prod() - (cors**2).sum())
+
+
 def potential(flat: jax.Array) -> jax.Array:
     p = unravel(flat)
     coef, sds, cors, sigma = population(p)
-    lp = -0.5e-6 * ((coef - np.array([2, 0, np.log(68), 0, np.log(12), 0])) ** 2).sum()
-    lp += (-4.002 * jnp.log(sds) - 0.001 / sds**2).sum() - 0.002 * p["log_sigma"] - 0.001 / sigma**2
-    lp += -0.5 * jnp.log((1 - cors[0] ** 2) * (1 - cors[2] ** 2))
+    lp = {"paper": paper_prior, "default": default_prior}[sys.argv[5]](coef, sds, cors, sigma)
+    lp += p["log_sigma"] - 3 * jnp.log(sds).sum()
     lp += 6 * p["log_s_u"] + 4 * p["log_s_c"] + 2 * p["log_s_v"]
     soft = jnp.log1p(jnp.exp(p["t"]))
     ca, s_v = CA_SCALE * soft, jnp.exp(p["log_s_v"])
@@ -89,7 +105,7 @@ def potential(flat: jax.Array) -> jax.Array:
 
 
 def main() -> None:
-    warmup, draws = map(int, sys.argv[3:])
+    warmup, draws = map(int, sys.argv[3:5])
     begin, advance = hmc(potential, algo="NUTS")
 
     def step(state: Any, _: None) -> tuple[Any, jax.Array]:
@@ -97,7 +113,8 @@ def main() -> None:
         coef, sds, cors, sigma = population(unravel(state.z))
         return state, jnp.concatenate([coef, sds, cors, sigma[None]])
 
-    states = [begin(position, warmup, rng_key=jax.random.PRNGKey(chain), trajectory_length=None) for chain in range(4)]
+    options = {"trajectory_length": None, "target_accept_prob": float(sys.argv[6])}
+    states = [begin(position, warmup, rng_key=jax.random.PRNGKey(chain), **options) for chain in range(4)]
     run = jax.jit(lambda state: jax.lax.scan(step, state, length=warmup + draws)[1]).lower(states[0]).compile()
     began = time.process_time()
     chains = [np.asarray(run(state))[warmup:] for state in states]
