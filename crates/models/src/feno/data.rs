@@ -117,7 +117,7 @@ pub fn distinct(flows: impl Iterator<Item = f64>, most: usize) -> Option<Vec<f64
     let mut found = Vec::new();
     for flow in flows {
         if !found.contains(&flow) {
-            found.push(Some(flow).filter(|_| found.len() < most)?);
+            found.push((found.len() < most).then_some(flow)?);
         }
     }
     found.sort_by(f64::total_cmp);

@@ -30,7 +30,7 @@ pub(super) fn read(file: impl Read, expected: &[&str]) -> Result<Table> {
         csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
     };
 
-    let candidates = [b' ', b'|', b'\t', b';', b','].into_iter().filter_map(|separator| {
+    let candidates = b" |\t;,".iter().copied().filter_map(|separator| {
         let records: Vec<_> = reader(separator).into_records().take(SEARCH_ROWS).map_while(Result::ok).collect();
         let rows: Vec<Vec<&str>> = records.iter().map(|record| cells(record, separator).collect()).collect();
         let (index, (found, width)) = header::find(&rows, expected)?;
