@@ -24,6 +24,11 @@ PARAMETERS = [
 ]
 # NumPyro takes too long beyond this.
 MOST_COMPARED_PARTICIPANTS = 400
+# NumPyro's warm-up, draws, priors and target acceptance.
+USUAL_RUN = (700, 5000, "default", 0.9)
+CAREFUL_RUN = (1000, 6000, "default", 0.99)
+# The designs whose posterior reaches an sd so small that NumPyro's usual steps miss it or stick there.
+NEED_CARE = {2, 8, 11}
 
 
 def designs() -> list[dict[str, Any]]:
@@ -68,7 +73,8 @@ def agreement(folder: Path) -> None:
         data, peer, fit = folder / f"{number}.csv", folder / f"{number}-numpyro.csv", folder / f"{number}-fit"
         if not peer.exists():
             run(SIMNUTS, "-q", "simulate", config, "--scenario", number, "--replicate", 1, "--out", data, "--overwrite")
-            run(sys.executable, PEERS / "numpyro_uhb.py", data, peer, 700, 5000, "default", 0.9)
+            settings = CAREFUL_RUN if number in NEED_CARE else USUAL_RUN
+            run(sys.executable, PEERS / "numpyro_uhb.py", data, peer, *settings)
         run(SIMNUTS, "-q", "fit", "feno", data, "--covariates", "x", "--out", fit, "--overwrite")
         ours, theirs = pd.read_parquet(fit / "draws.parquet"), pd.read_csv(peer).set_axis(PARAMETERS, axis=1)
         shares = {}
