@@ -1,4 +1,4 @@
-//! Times gradients and whole fits on one core: `cargo bench`.
+//! Times gradients and whole fits on one core: `cargo bench --features divan`.
 
 use divan::Bencher;
 use simnuts::{

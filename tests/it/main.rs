@@ -1,4 +1,5 @@
-//! Tests that drive the real binary. They read its files with arrow2, which shares no code with its writer.
+//! Tests that drive the real binary. They read its files row by row, not through Arrow as it does. The readers of other
+//! projects get their turn in `tests/python`.
 
 mod bad_input;
 mod bench;

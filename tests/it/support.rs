@@ -7,10 +7,7 @@ use std::{
     process::Command,
 };
 
-use arrow2::{
-    array::{Array, PrimitiveArray, Utf8Array},
-    io::parquet::read,
-};
+use parquet::{file::reader::SerializedFileReader, record::Field};
 
 /// A row, as text by column. A null is empty.
 pub type Row = BTreeMap<String, String>;
@@ -38,12 +35,14 @@ pub fn read_csv(path: &Path) -> Vec<Row> {
     csv::Reader::from_path(path).unwrap().deserialize().map(Result::unwrap).collect()
 }
 
-fn cell(array: &dyn Array, row: usize) -> String {
-    let any = array.as_any();
-    let float = || any.downcast_ref::<PrimitiveArray<f64>>().map(|values| values.value(row).to_string());
-    let int = || any.downcast_ref::<PrimitiveArray<i32>>().map(|values| values.value(row).to_string());
-    let text = || any.downcast_ref::<Utf8Array<i32>>().map(|values| values.value(row).to_string());
-    if array.is_null(row) { String::new() } else { float().or_else(int).or_else(text).expect("a plain type") }
+fn cell(field: Field) -> String {
+    match field {
+        Field::Null => String::new(),
+        Field::Double(number) => number.to_string(),
+        Field::Int(number) => number.to_string(),
+        Field::Str(text) => text,
+        other => panic!("{other:?} is not of a plain type"),
+    }
 }
 
 /// How a command ended.
@@ -126,21 +125,9 @@ impl Scratch {
     }
 
     pub fn table(&self, name: &str) -> Vec<Row> {
-        let mut file = fs::File::open(self.path(&format!("{name}.parquet"))).unwrap();
-        let metadata = read::read_metadata(&mut file).unwrap();
-        let schema = read::infer_schema(&metadata).unwrap();
-        let mut rows = Vec::new();
-        for chunk in
-            read::FileReader::new(file, metadata.row_groups, schema.clone(), None, None, None).map(Result::unwrap)
-        {
-            let columns = || schema.fields.iter().zip(chunk.arrays());
-            rows.extend(
-                (0..chunk.len()).map(|row| {
-                    columns().map(|(field, array)| (field.name.clone(), cell(&**array, row))).collect::<Row>()
-                }),
-            );
-        }
-        rows
+        let file = fs::File::open(self.path(&format!("{name}.parquet"))).unwrap();
+        let rows = SerializedFileReader::new(file).unwrap().into_iter().map(|row| row.unwrap().into_columns());
+        rows.map(|row| row.into_iter().map(|(name, field)| (name, cell(field))).collect()).collect()
     }
 
     /// A folder's estimates without their times.
