@@ -144,7 +144,7 @@ fn redoing_a_method_owes_what_it_had_and_leaves_the_others_alone() {
     let scratch = study("'plain', 'shrunk'");
     scratch.run(&format!("{RUN} && {RUN} --methods shrunk --replicates 20"));
     let err = scratch.run(&format!("{RUN} --redo shrunk --set size=1")).err;
-    assert!(err.contains("Computed 20 fits") && err.contains("20 fits are not done"), "{err}");
+    assert!(err.contains("Computed 20 fits") && err.contains("20 fits not done"), "{err}");
 }
 
 #[test]

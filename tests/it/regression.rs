@@ -32,7 +32,7 @@ fn smooths_and_interactions_recover_the_truth_in_any_units() {
         let ended = scratch.run(&format!(
             "simnuts fit regression data.csv --formula 'y ~ s(x, k=15) + arm * dose' --family student --out {folder}"
         ));
-        assert!(ended.err.contains("Dropped 1 rows"), "{}", ended.err);
+        assert!(ended.err.contains("Dropped 1 row with"), "{}", ended.err);
     }
     let (plain, scaled) = (scratch.estimates("plain"), scratch.estimates("scaled"));
     for (name, truth) in [

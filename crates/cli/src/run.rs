@@ -12,6 +12,7 @@ use std::{
 use anyhow::{Context, Result};
 use indicatif::{HumanBytes, HumanCount, ProgressBar};
 use simnuts_report::tables::{TextTable, duration};
+use simnuts_store::counted;
 use simnuts_study::{Build, Config, Folder, Job, Monitor, Precision, Ranges, Registry, Shard, Study};
 
 use crate::{inspect, summarize, terminal};
@@ -148,7 +149,7 @@ impl Watcher {
         self.stop.store(true, SeqCst);
         self.bar.finish_and_clear();
         let time = duration(self.began.elapsed().as_secs_f64());
-        terminal::note(format_args!("Computed {} fits in {time}.", HumanCount(self.bar.position())));
+        terminal::note(format_args!("Computed {} in {time}.", counted(self.bar.position(), "fit")));
     }
 }
 
@@ -207,7 +208,7 @@ fn dry_run(study: &Study, folder: &Folder, job: &Job, threads: usize) -> Result<
     let forecast = folder.forecast(study, job)?;
     let scenarios = &forecast.scenarios;
     let mut table =
-        TextTable::new(format!("{} scenarios", scenarios.rows()), scenarios.columns.keys(), scenarios.columns.len());
+        TextTable::new(counted(scenarios.rows(), "scenario"), scenarios.columns.keys(), scenarios.columns.len());
     let row = |row: usize| scenarios.columns.values().map(|column| column.text(row).into()).collect();
     table.rows = (0..scenarios.rows().min(MOST_SCENARIOS_LISTED)).map(row).collect();
     table.rows.extend((scenarios.rows() > MOST_SCENARIOS_LISTED).then(|| vec!["…".into()]));

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 use rayon::prelude::*;
-use simnuts_store::{Column, Frame, require, write_atomically, write_parquet_in_batches};
+use simnuts_store::{Column, Frame, counted, require, write_atomically, write_parquet_in_batches};
 use simnuts_study::{Ranges, Registry, Replicate, config::MAX_REPLICATES};
 
 use crate::{run, terminal};
@@ -177,7 +177,7 @@ pub(crate) fn simulate(args: &Args, registry: &Registry) -> Result<()> {
         terminal::note(format_args!("Wrote {}.", path.display()));
     }
     if let Some(first) = failures.first() {
-        terminal::warning(format_args!("{} data sets are left out, such as {first}", failures.len()));
+        terminal::warning(format_args!("left out {}, such as {first}", counted(failures.len(), "data set")));
     }
     Ok(())
 }

@@ -3,10 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use indicatif::HumanCount;
 use serde_json::json;
 use simnuts_report::tables;
-use simnuts_store::{Frame, Source, bad_input, finish_replacing, lock_folder, require, write_atomically};
+use simnuts_store::{Frame, Source, bad_input, counted, finish_replacing, lock_folder, require, write_atomically};
 use simnuts_study::{Folder, Imported, Numbering, Registry, Test};
 
 use crate::{
@@ -94,7 +93,7 @@ pub(crate) fn gather(folder: &mut Folder, dir: &Path, wants_csv: bool) -> Result
     print_tables(dir)?;
     let missing: u64 = folder.progress().map(|own| own.missing.count()).sum();
     if missing > 0 {
-        terminal::warning(format_args!("{} fits are not done yet; `simnuts status` lists them", HumanCount(missing)));
+        terminal::warning(format_args!("{} not done yet; see `simnuts status`", counted(missing, "fit")));
     }
     // An earlier CSV file must not fall behind.
     if wants_csv || dir.join(SUMMARY_CSV).exists() {
@@ -135,14 +134,14 @@ pub(crate) fn summarize(args: &Args, registry: &Registry) -> Result<()> {
         let (fits, remarks) =
             folder.add_outside(&Source { path: path.clone(), sheet: None }, args.numbering, registry)?;
         remarks.iter().for_each(|remark| terminal::warn(format_args!("{}: {remark}", path.display())));
-        terminal::note(format_args!("Added {fits} fits from {}.", path.display()));
+        terminal::note(format_args!("Added {} from {}.", counted(fits, "fit"), path.display()));
     }
     gather(&mut folder, &args.source, args.csv)
 }
 
 pub(crate) fn remove(args: &RemoveArgs, registry: &Registry) -> Result<()> {
     let mut folder = open(&args.dir, registry)?;
-    terminal::note(format_args!("Removed {} fits.", HumanCount(folder.remove(&args.method)?)));
+    terminal::note(format_args!("Removed {}.", counted(folder.remove(&args.method)?, "fit")));
     gather(&mut folder, &args.dir, false)
 }
 

@@ -13,6 +13,7 @@ mod named;
 mod parquet_io;
 pub mod programs;
 mod replace;
+mod words;
 
 pub use error::{InputError, did_you_mean, option, spell_options_as_flags};
 pub use files::{read_shared, read_text, sync_folder, write_atomically};
@@ -22,3 +23,4 @@ pub use lock::{Lock, lock_folder};
 pub use named::{Values, as_factor, json_factor, json_number, parse_json, read_json};
 pub use parquet_io::{ParquetWriter, write_parquet_in_batches};
 pub use replace::{finish_replacing, replace_files};
+pub use words::counted;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{Table, bad_input, require};
+use simnuts_store::{Table, bad_input, counted, require};
 
 use super::{Curves, MAX_TIMES, Patient, check_size, window};
 use crate::{
@@ -63,7 +63,10 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(Curves, Vec<String>)> {
     let enrolled = units.ids.len();
     let (mut variables, missing) = units.keep_complete(table, &inputs, &variables)?;
     let dropped = (enrolled > units.ids.len()).then(|| {
-        format!("Dropped {} patients with a missing group or covariate: {missing}.", enrolled - units.ids.len())
+        format!(
+            "Dropped {} with a missing group or covariate: {missing}.",
+            counted(enrolled - units.ids.len(), "patient")
+        )
     });
     units.rows.iter_mut().for_each(|rows| rows.retain(|&row| is_measured(row)));
     let group = variables.pop().expect("the group is the last input");
@@ -128,9 +131,9 @@ pub fn read(table: &Table, columns: &Columns) -> Result<(Curves, Vec<String>)> {
     ]);
     let lacking = [&values, &times].map(|numbers| numbers.iter().filter(|number| number.is_nan()).count());
     let missing = missing_by_column([&*columns.response, &columns.time].into_iter().zip(lacking));
-    reader
-        .remarks
-        .extend((unmeasured > 0).then(|| format!("Dropped {unmeasured} rows with no outcome or time: {missing}.")));
+    reader.remarks.extend(
+        (unmeasured > 0).then(|| format!("Dropped {} with no outcome or time: {missing}.", counted(unmeasured, "row"))),
+    );
     reader.remarks.extend(dropped);
     let remarks = reader.finish(&curves.design);
     Ok((curves, remarks))

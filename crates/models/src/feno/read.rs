@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_store::{Cells, Table, option, parse_number, require};
+use simnuts_store::{Cells, Table, counted, option, parse_number, require};
 
 use super::{FenoData, Manoeuvre};
 use crate::{
@@ -211,8 +211,9 @@ pub fn read<'a>(table: &'a Table, columns: &Columns) -> Result<(FenoData, Places
     let mut units = Units::read(table, &columns.id, |row| complete(row).next().is_some())?;
     let enrolled = units.ids.len();
     let (variables, missing) = units.keep_complete(table, &columns.formula.inputs, &variables)?;
-    let dropped = (enrolled > units.ids.len())
-        .then(|| format!("Dropped {} participants with a missing covariate: {missing}.", enrolled - units.ids.len()));
+    let dropped = (enrolled > units.ids.len()).then(|| {
+        format!("Dropped {} with a missing covariate: {missing}.", counted(enrolled - units.ids.len(), "participant"))
+    });
 
     let own = |rows: &Vec<usize>| rows.iter().flat_map(|&row| complete(row)).collect_vec();
     let manoeuvres = units.rows.iter().map(own).collect_vec();
@@ -252,8 +253,10 @@ pub fn read<'a>(table: &'a Table, columns: &Columns) -> Result<(FenoData, Places
     let flows = (&*columns.flow, series[0].1.iter().filter(|m| m.flow.is_nan()).count());
     let fenos = series.iter().map(|(cells, all)| (cells.name(), all.iter().filter(|m| m.feno.is_nan()).count()));
     let missing = missing_by_column(std::iter::once(flows).chain(fenos));
-    remarks
-        .extend((incomplete > 0).then(|| format!("Dropped {incomplete} manoeuvres with no flow or FeNO: {missing}.")));
+    remarks.extend(
+        (incomplete > 0)
+            .then(|| format!("Dropped {} with no flow or FeNO: {missing}.", counted(incomplete, "manoeuvre"))),
+    );
     remarks.extend(dropped);
     let remarks = reader.finish(&data.design);
     Ok((data, Places { series, rows: units.rows }, remarks))

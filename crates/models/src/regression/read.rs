@@ -3,7 +3,7 @@
 use anyhow::Result;
 use itertools::Itertools;
 use nalgebra::DVector;
-use simnuts_store::{Table, require};
+use simnuts_store::{Table, counted, require};
 
 use super::{Family, Kind, Regression, Response, outcome::counts};
 use crate::{
@@ -43,7 +43,7 @@ pub fn read(
                 .map(|cells| (name, (0..table.rows()).filter(|&row| cells.get(row).is_none()).count()))
         };
         let missing = missing_by_column(formula.columns().filter_map(lacking));
-        format!("Dropped {} rows with missing values: {missing}.", table.rows() - complete.len())
+        format!("Dropped {} with missing values: {missing}.", counted(table.rows() - complete.len(), "row"))
     });
     let build = || {
         let total: f64 = complete.iter().map(|&row| weight(row)).sum();
@@ -78,7 +78,8 @@ pub fn read(
     remarks.extend(
         (!levels.is_empty()).then(|| format!("Levels of {}, from low to high: {}.", model.name, levels.join(", "))),
     );
-    remarks.extend((family.kind() == Kind::Event).then(|| format!("{} events.", outcome.iter().sum::<f64>())));
+    remarks
+        .extend((family.kind() == Kind::Event).then(|| format!("{}.", counted(outcome.iter().sum::<f64>(), "event"))));
     remarks.extend(model.groups.iter().map(|term| format!("`{}` has {} groups.", term.name, term.levels.len())));
     let remarks = reader.finish(&model.design);
     Ok((model, remarks))

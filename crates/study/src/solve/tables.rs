@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 use simnuts_analysis::options::{Settings, describe, set_path, significant};
-use simnuts_store::{Column, Frame};
+use simnuts_store::{Column, Frame, counted};
 
 use super::{
     Goal, Target,
@@ -77,7 +77,7 @@ impl Solved<'_> {
             let measured =
                 self.search.points.iter().filter_map(|own| Some((own.value * self.sign, own.found?))).collect_vec();
             let end = |(value, found): &(f64, crate::measures::Value)| {
-                format!("{} at {value} ({} replicates)", spelt(found.value, 2), found.n)
+                format!("{} at {value} ({})", spelt(found.value, 2), counted(found.n, "replicate"))
             };
             let finding = match (measured.first(), measured.last(), self.remarks.first()) {
                 (Some(_), _, Some(remark)) => remark.clone(),
