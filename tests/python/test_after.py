@@ -230,3 +230,42 @@ def test_a_marginal_effect_between_groups_has_their_degrees_of_freedom():
     found = fit.estimates.set_index("parameter").loc["average.arm"]
     exact = stats.ttest_ind(means[1::2], means[::2])
     assert [found.degrees_of_freedom, found.p_value] == pytest.approx([4, exact.pvalue], rel=0.01)
+
+
+def test_survival_curves_are_those_of_the_draws_and_of_kaplan_and_meier(scratch):
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame({"age": rng.normal(60, 10, 300), "arm": rng.choice(["new", "old"], 300)})
+    data["time"] = np.ceil(rng.exponential(20 * np.exp(-0.05 * (data.age - 60) - 0.5 * (data.arm == "old"))))
+    data["died"] = (rng.random(300) < 0.7).astype(int)
+    data.to_csv(scratch.folder / "data.csv", index=False)
+    scratch("simnuts fit regression data.csv --formula 'Surv(time, died) ~ age + arm' --family cox --out fit")
+    draws, starts = scratch.table("fit/draws"), scratch.table("fit/baseline").start.to_numpy()
+    hazards = np.exp(draws.filter(like="log_hazard").to_numpy())
+    for label, curve in scratch.table("fit/survival").groupby("curve"):
+        rows = data[data.arm == label.removeprefix("arm = ")]
+        limit = stats.ecdf(stats.CensoredData.right_censored(rows.time, rows.died == 0)).sf
+        assert curve.kaplan_meier.to_numpy() == pytest.approx(limit.evaluate(curve.time))
+        arm = draws.filter(regex="^arm").to_numpy()
+        risks = np.exp(np.outer(draws.age, rows.age) + arm * (label == "arm = old"))
+        for point in curve.iloc[[5, 30, 70]].itertuples():
+            spent = np.clip(point.time - starts, 0, np.diff(starts, append=np.inf))
+            chances = np.exp(-(hazards @ spent)[:, None] * risks).mean(axis=1)
+            # The curve is from 400 draws, whose 2.5% quantile has an error of 0.13 sds.
+            assert abs(point.estimate - chances.mean()) < 4.5 * chances.std() / 20
+            assert abs(point.conf_low - np.quantile(chances, 0.025)) < 4.5 * 0.13 * chances.std()
+
+
+def test_calibration_sets_each_group_s_share_beside_its_fitted_chance(scratch):
+    rng = np.random.default_rng(5)
+    data = pd.DataFrame({"x": rng.normal(size=400)})
+    data["y"] = (rng.random(400) < special.expit(data.x)).astype(int)
+    data.to_csv(scratch.folder / "data.csv", index=False)
+    scratch("simnuts fit regression data.csv --formula 'y ~ x' --family logistic --ml --out fit")
+    line = scratch.table("fit/estimates").query("method == 'ml'").set_index("parameter").estimate
+    data["chance"] = special.expit(line["intercept"] + line["x"] * data.x)
+    expected, table = data.groupby(pd.qcut(data.chance, 10)).mean(), scratch.table("fit/calibration")
+    found = table.query("method == 'ml'")
+    assert found[["predicted", "observed"]].to_numpy() == pytest.approx(expected[["chance", "y"]].to_numpy())
+    wilson = [stats.binomtest(round(40 * share), 40).proportion_ci(method="wilson") for share in expected.y]
+    assert found[["conf_low", "conf_high"]].to_numpy() == pytest.approx(np.array(wilson))
+    assert table.query("method == 'logistic'").predicted.to_numpy() == pytest.approx(expected.chance, abs=0.02)

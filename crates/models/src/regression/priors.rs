@@ -4,7 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use simnuts_store::{bad_input, did_you_mean, require};
 
-use super::{Kind, Regression, groups::Covariance};
+use super::{Kind, Location, Regression, groups::Covariance};
 use crate::{
     labels::listed,
     prior::{Prior, Priors, parse_call},
@@ -196,7 +196,12 @@ impl RegressionPriors {
         let mut parts =
             named.iter().map(|(place, prior)| format!("{} {prior}", model.design.names[1 + place])).collect_vec();
         parts.push(format!("coefficients {}{}{wider}", self.shared_slope(model), unit(self.coefficients.is_some())));
-        parts.extend(model.design.has_intercept.then(|| format!("intercept {location}")));
+        let stands_for = match model.family.location() {
+            Location::Intercept => "",
+            _ if model.knots.is_empty() => " for each threshold",
+            _ => " for each log_hazard",
+        };
+        parts.extend(model.design.has_intercept.then(|| format!("intercept {location}{stands_for}")));
         parts.extend(
             model
                 .family

@@ -1,5 +1,6 @@
 //! What is asked after a fit: marginal effects, predictions, and how well each row is predicted by the others.
 
+mod checks;
 mod expectation;
 mod loo;
 mod margins;
