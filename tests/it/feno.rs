@@ -51,6 +51,30 @@ fn the_joint_form_matches_stan_and_the_marginal_forms_participants() {
     assert!(distances.sum::<f64>() / 12_000.0 < 0.07);
 }
 
+/// Its first stage is the posterior with no covariates, which the joint form gives exactly.
+#[test]
+fn ts_hb_regresses_the_posterior_means_on_the_covariates() {
+    let scratch = Scratch::new();
+    scratch.run(&fit("small", "x", "--methods ts-hb"));
+    scratch.run("simnuts fit feno \"$REPO/tests/data/small.csv\" --form joint --ess 400 --out first");
+    let (data, means) = (read_csv(&repository("tests/data/small.csv")), scratch.table("first/participants"));
+    // The sd over seeds of the difference between the two slopes, in standard errors. It comes from the population's draws.
+    for (name, noise) in [("ca", 0.06), ("log_caw", 0.06), ("log_daw", 0.2)] {
+        let point = |row: &&Row| (number(filter(&data, &[("id", &row["id"])])[0], "x"), number(row, "estimate"));
+        let points: Vec<_> = filter(&means, &[("parameter", name)]).iter().map(point).collect();
+        let sum = |term: &dyn Fn(f64, f64) -> f64| points.iter().map(|&(x, y)| term(x, y)).sum::<f64>();
+        let count = points.len() as f64;
+        let (mean_x, mean_y) = (sum(&|x, _| x) / count, sum(&|_, y| y) / count);
+        let spread = sum(&|x, _| (x - mean_x).powi(2));
+        let slope = sum(&|x, y| (x - mean_x) * y) / spread;
+        let error = (sum(&|x, y| (y - mean_y - slope * (x - mean_x)).powi(2)) / (count - 2.0) / spread).sqrt();
+        let estimates = scratch.table("fit/estimates");
+        let found = only(&estimates, &[("parameter", &format!("{name}.x"))]);
+        assert!((number(found, "estimate") - slope).abs() < 4.5 * noise * error, "{found:?} vs {slope}");
+        assert!((number(found, "std_error") / error - 1.0).abs() < 1.5 * noise, "{found:?} vs {error}");
+    }
+}
+
 /// Three flows say little about `log_daw`, so the posterior reaches an sd of zero and fixed nodes cannot serve.
 #[test]
 fn a_coreset_gives_the_joint_form_s_posterior() {
@@ -196,7 +220,7 @@ fn incomplete_rows_are_counted_and_a_method_that_cannot_apply_leaves_the_others(
     let text = std::fs::read_to_string(repository("tests/data/small.csv")).unwrap().replace(",300,", ",200,");
     scratch.write("data.csv", format!("{text}1,30,NA,0.1891\n1,,5,0.1891\n99,30,10,\n99,50,8,\n"));
     let ended = scratch.run("simnuts fit feno data.csv --covariates x --methods ts-hma,u-nlme --out fit");
-    for remark in ["Dropped 2 manoeuvres", "Dropped 1 participants", "choose from 30, 50, 100, 200"] {
+    for remark in ["Dropped 2 manoeuvres", "Dropped 1 participant with", "choose from 30, 50, 100, 200"] {
         assert!(ended.err.contains(remark), "{}", ended.err);
     }
     let estimates = scratch.estimates("fit");

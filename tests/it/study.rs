@@ -28,6 +28,37 @@ fn the_papers_scenarios_have_their_numbers_and_their_data() {
     assert_eq!(scratch.read("one.csv").lines().last().unwrap(), "1000,300,2.8306680235076414,-1.256596834026038");
 }
 
+/// Stored studies could not be extended if they did.
+#[test]
+fn the_bytes_of_simulated_trials_never_change() {
+    let scratch = Scratch::new();
+    for (generator, setting, checksum) in [
+        ("trial", "outcome = 'gaussian'", "3538350088 1689"),
+        ("trial", "outcome = 'student'", "3197661082 1694"),
+        ("trial", "outcome = 'logistic'", "3769910812 993"),
+        ("trial", "outcome = 'ordinal'", "254898404 909"),
+        ("trial", "outcome = 'binomial'", "129724178 1155"),
+        ("trial", "outcome = 'poisson'", "574267168 961"),
+        ("trial", "outcome = 'negative-binomial'", "2528468615 995"),
+        ("trial", "outcome = 'cox'", "2091060827 1190"),
+        ("trial", "clusters = 10\nicc = 0.1", "979399543 1876"),
+        ("trial-curves", "times = 6", "765023025 6649"),
+    ] {
+        let method = if generator == "trial" { "regression" } else { "fanova" };
+        let shared = "participants = 40\neffect = 0.5\nstrata = 2\ndropout = 0.1";
+        scratch.write(
+            "trial.toml",
+            format!("generator = '{generator}'\nmethods = ['{method}']\n[settings]\n{shared}\n{setting}"),
+        );
+        let simulate = "simnuts -q simulate trial.toml --scenario 1 --replicate 3 --out data.csv";
+        assert_eq!(
+            scratch.run(&format!("rm -f data.csv; {simulate} && cksum < data.csv")).out.trim(),
+            checksum,
+            "{setting}"
+        );
+    }
+}
+
 #[test]
 fn scenario_eleven_shows_the_known_biases() {
     let scratch = Scratch::new();
@@ -215,7 +246,7 @@ fn a_generator_that_fails_counts_against_no_method() {
     let convergence =
         only(&summary, &[("method", "oracle"), ("parameter", "ca.x"), ("subset", "own"), ("measure", "convergence")]);
     assert_eq!([number(convergence, "value"), number(convergence, "n")], [1.0, 200.0 - number(blamed, "fits")]);
-    assert!(ended.err.contains(&format!("{} data sets are left out", blamed["fits"])), "{}", ended.err);
+    assert!(ended.err.contains(&format!("left out {} data sets", blamed["fits"])), "{}", ended.err);
 }
 
 #[test]

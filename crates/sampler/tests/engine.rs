@@ -177,7 +177,13 @@ fn refined_trajectories_stay_exact() {
     let moments = |_| (1.0 - std::f64::consts::EULER_GAMMA, (std::f64::consts::PI.powi(2) / 6.0 - 1.0).sqrt());
     for cost in [0, usize::MAX] {
         let density = Product { cost, ..product(2, |_, x| log_gamma(x, 2.0), |_| 0.0) };
-        assert_moments(&sample(&density, &Settings { ess: 100_000, ..Settings::default() }).unwrap(), moments);
+        let run = sample(&density, &Settings { ess: 100_000, ..Settings::default() }).unwrap();
+        assert_moments(&run, moments);
+        // A first try that is run again counts as rejected, and one on the cubic expansion evaluates the density once.
+        let refined = run.steps().filter(|step| step.acceptance == 0.0 && !step.divergent).count();
+        let cubic = run.steps().filter(|step| step.evaluations == 1 && step.step_size < 0.7).count();
+        assert!(refined > 100, "{refined}");
+        assert_eq!(cubic > run.draw_count() / 2, cost > 0, "{cubic} of {}", run.draw_count());
     }
 }
 

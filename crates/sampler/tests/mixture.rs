@@ -2,7 +2,7 @@
 
 use rand::SeedableRng;
 use simnuts_sampler::{
-    AutoDiff, DualDensity, Mixture, Problem, Random, Settings, diagnostics::Summarizer, optimize::find_modes,
+    AutoDiff, DualDensity, History, Mixture, Problem, Random, Settings, diagnostics::Summarizer, optimize::find_modes,
 };
 
 const LIGHT_MASS: f64 = 0.05;
@@ -55,6 +55,22 @@ fn importance_weights_are_mended_or_reported() {
     assert!(near.problem.is_none() && (mean - 5.0).abs() < 4.5 / near.ess.sqrt(), "{:?} {mean}", near.problem);
     let far = fitted.clone().importance_sample(&AutoDiff::<_, 2>(Normal(500.0)), 0.001, &mut rng).unwrap();
     assert!(matches!(far.problem, Some(Problem::Weights { .. })), "{:?}", far.problem);
+}
+
+#[test]
+fn chains_that_stick_start_again_with_a_patched_proposal() {
+    let (density, mut rng) = (AutoDiff::<_, 2>(SkewedModes), Random::seed_from_u64(1));
+    let modes = find_modes(&density, &[vec![0.5, 0.5], vec![7.0, 0.5]]).unwrap();
+    let (mut mixture, mut history) = (Mixture::fit(&density, &modes, &mut rng).unwrap(), History::default());
+    // The proposal is for another density, and is thin where this one lies.
+    let run = mixture.sample(&AutoDiff::<_, 2>(Normal(-5.0)), &Settings::default(), &mut history).unwrap();
+    assert!(
+        history.attempts.len() > 1 && history.attempts[0].problem.is_some() && run.problem.is_none(),
+        "{history:?}"
+    );
+    for (own, mean) in run.summaries.iter().zip([0.0, 5.0]) {
+        assert!((own.mean - mean).abs() < 4.5 / own.ess_bulk.sqrt(), "{own:?}");
+    }
 }
 
 /// A standard normal with `b` centred at minus this.

@@ -178,3 +178,36 @@ impl LogDensity for Fixed<'_> {
         self.density.cost()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::forms::{find_mode, tests::with_model},
+        *,
+    };
+
+    /// Nodes that stayed fixed would be far off beyond the edge, and the two rules must meet at it.
+    #[test]
+    fn moving_nodes_take_over_at_the_edge_of_the_reach() {
+        with_model(300, |model| {
+            let mut posterior = model.posterior();
+            let mode = find_mode(&mut *posterior);
+            let density = Fixed::new(&*posterior, FIXED_RULES[0], &mode, usize::MAX).tilted();
+            let fine = posterior.moving(fine_rule(&model));
+            // The coordinate of log_daw's own sd, on its way down.
+            let at = |step: usize| {
+                let mut x = mode.centre.as_slice().to_vec();
+                x[mode.dim() - 2] -= 0.01 * step as f64;
+                x
+            };
+            let error = |rule: &dyn LogDensity, step: usize| {
+                (rule.value(&at(step)) - rule.value(&at(0)) - fine.value(&at(step)) + fine.value(&at(0))).abs()
+            };
+            let edge = (0..300).find(|&step| !density.is_trusted(&at(step))).expect("the reach ends");
+            assert!(error(&density, edge - 1) < 0.5 && density.fallbacks.load(Relaxed) == 0);
+            assert!(error(&density, edge) < 0.5 && density.fallbacks.load(Relaxed) == 1);
+            let [served, unaided] = [&density as &dyn LogDensity, &*density.density].map(|rule| error(rule, 4 * edge));
+            assert!(served < 1.0 && unaided > 5.0, "{served} {unaided}");
+        });
+    }
+}

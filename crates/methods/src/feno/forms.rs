@@ -228,3 +228,91 @@ pub fn with_forms<T>(model: Model, work: impl FnOnce(&dyn LogDensity, &dyn LogDe
     let normal = &find_mode(&mut *posterior);
     work(&Fixed::new(&*posterior, FIXED_RULES[0], normal, usize::MAX).tilted(), &*posterior.joint(normal))
 }
+
+#[cfg(test)]
+pub(super) mod tests {
+    use nalgebra::DMatrix;
+    use rand::SeedableRng;
+    use simnuts_analysis::Generator;
+    use simnuts_models::feno::{
+        FenoPriors, FenoScenario, Truncation,
+        hierarchical::{Density, Interval},
+    };
+
+    use super::*;
+
+    /// Calls `work` with a data set of the paper's design.
+    pub fn with_model(participants: usize, work: impl FnOnce(Model)) {
+        let (data, priors) =
+            (&FenoScenario::new(participants, 0.1).generate(&mut Random::seed_from_u64(1)).0, &FenoPriors::default());
+        work(Model { data, design: &data.design, priors, truncation: Truncation::Joint, with_averages: false });
+    }
+
+    /// A posterior whose fine rule disagrees with all the others, since it sees the `wrong` participants.
+    struct Misleading<'a> {
+        right: &'a dyn Posterior,
+        wrong: Box<dyn Posterior + 'a>,
+    }
+
+    impl Posterior for Misleading<'_> {
+        fn model(&self) -> Model<'_> {
+            self.right.model()
+        }
+        fn recentre(&mut self, _: &[f64]) {}
+        fn settle(&mut self, _: &[f64]) {}
+        fn fixed(&self, rule: Rule, x: &[f64]) -> Density<'_> {
+            self.right.fixed(rule, x)
+        }
+        fn fixed_values(&self, rule: Rule, x: &[f64], draws: &[&[f64]]) -> Vec<f64> {
+            self.wrong.fixed_values(rule, x, draws)
+        }
+        fn moving(&self, rule: Rule) -> Density<'_> {
+            if rule == fine_rule(&self.model()) {
+                self.wrong.moving(SEARCH_RULE)
+            } else {
+                self.right.moving(SEARCH_RULE)
+            }
+        }
+        fn weighted(&self, members: &[(usize, f64)]) -> Box<dyn Posterior + '_> {
+            self.right.weighted(members)
+        }
+        fn members(&self) -> Vec<usize> {
+            self.right.members()
+        }
+        fn scores(&self, rule: Rule, x: &[f64]) -> DMatrix<f64> {
+            self.right.scores(rule, x)
+        }
+        fn joint(&self, population: &Whitening) -> Density<'_> {
+            self.right.joint(population)
+        }
+        fn participants(&self, draws: &[&[f64]], level: f64) -> Vec<[Interval; 4]> {
+            self.right.participants(draws, level)
+        }
+        fn participant_means(&self, draws: &[&[f64]]) -> Vec<[f64; 4]> {
+            self.right.participant_means(draws)
+        }
+    }
+
+    #[test]
+    fn it_turns_to_the_joint_form_if_no_rule_is_accurate() {
+        with_model(32, |model| {
+            let mut right = model.posterior();
+            find_mode(&mut *right);
+            let mut posterior =
+                Misleading { wrong: right.weighted(&(0..16).map(|who| (who, 1.0)).collect_vec()), right: &*right };
+            let mut sample = |form| {
+                let (mut history, mut rng) = (History::default(), Random::seed_from_u64(1));
+                (
+                    sample_form(&mut posterior, form, &Settings::default(), &mut history, &mut rng).unwrap(),
+                    history.attempts,
+                )
+            };
+            let (sampled, attempts) = sample(Form::Auto);
+            assert!(sampled.form == "joint" && sampled.inaccuracy().is_none() && sampled.run.problem.is_none());
+            let marginal = attempts.iter().filter(|own| own.form.starts_with("marginal")).collect_vec();
+            assert!(!marginal.is_empty() && marginal.iter().all(|own| own.problem.is_some()), "{attempts:?}");
+            let (sampled, _) = sample(Form::Marginal);
+            assert!(sampled.form == "marginal" && sampled.inaccuracy().is_some());
+        });
+    }
+}
