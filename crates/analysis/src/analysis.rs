@@ -25,6 +25,12 @@ pub struct MethodResult {
 pub struct Analysis {
     /// The report's title.
     pub title: String,
+    /// The name of the model, or of the generator that simulated the data.
+    pub subject: String,
+    /// The model in words, with a line for each paragraph.
+    pub statement: String,
+    /// The registered method behind each result that has a name of its own.
+    pub aliases: Vec<(String, String)>,
     /// The probability inside each interval.
     pub level: f64,
     /// About the data as a whole.
@@ -53,7 +59,7 @@ impl Analysis {
 
     /// The same, where the model has read the data already.
     pub fn of_reading(model: &dyn Model, data: &Data, reading: Reading, context: &Context) -> Result<Self> {
-        let Reading { remarks, warning, figures, methods, foremost, pilot } = reading;
+        let Reading { statement, remarks, warning, figures, methods, foremost, pilot } = reading;
         let results = methods.into_iter().map(|method| {
             let (outcome, fit) = Outcome::of(method.parameters.iter().map(|_| f64::NAN), || (method.fit)(context));
             MethodResult { method: method.name, parameters: method.parameters, outcome, fit }
@@ -70,6 +76,7 @@ impl Analysis {
         let (title, warnings) = (data.name().into(), warning.into_iter().collect());
         Ok(Self {
             title,
+            statement,
             level: context.level,
             remarks,
             warnings,
@@ -87,18 +94,18 @@ impl Analysis {
         self.results.iter().any(|own| own.outcome.status == Status::NotConverged)
     }
 
+    /// Each method's priors, if it has any.
+    pub fn priors(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.results.iter().map(|own| (&*own.method, &*own.fit.priors)).filter(|own| !own.1.is_empty())
+    }
+
     /// The remarks on the data, and then each method's.
     pub fn all_remarks(&self) -> String {
         let own = self.results.iter().flat_map(|MethodResult { method, fit, .. }| {
-            let priors = (!fit.priors.is_empty()).then(|| format!("Priors: {}.", fit.priors));
             let set_aside = fit.attempts.iter().dropping_back(1).filter_map(|attempt| {
                 Some(format!("Set aside an attempt with {}: {}.", attempt.algorithm, attempt.problem.as_ref()?))
             });
-            priors
-                .into_iter()
-                .chain(set_aside)
-                .chain(fit.remarks.clone())
-                .map(move |remark| format!("{method}: {remark}"))
+            set_aside.chain(fit.remarks.clone()).map(move |remark| format!("{method}: {remark}"))
         });
         self.remarks.iter().cloned().chain(own).join("\n")
     }
@@ -126,6 +133,8 @@ impl Analysis {
                 .clone()
                 .map(|own| own.map_or_else(|cause| ("no_pilot".into(), cause), |own| ("pilot".into(), own))),
         );
+        frame.notes.extend(self.priors().map(|(method, priors)| (format!("priors.{method}"), priors.into())));
+        frame.notes.extend(self.aliases.iter().map(|(name, method)| (format!("method.{name}"), method.clone())));
         let mut parameters: indexmap::IndexSet<_> = self.results.iter().flat_map(|own| &own.parameters).collect();
         parameters = self.foremost.iter().filter(|name| parameters.contains(name)).chain(parameters.clone()).collect();
         // Methods share their tables, so the first figure of each stands for all.
@@ -133,6 +142,9 @@ impl Analysis {
         Figure::store(&self.figures.iter().chain(own_figures).cloned().collect_vec(), frame)
             .noting("kind", "fit")
             .noting("title", &self.title)
+            .noting("subject", &self.subject)
+            .noting("model", &self.statement)
+            .noting("files", self.files.iter().map(|own| own.0).join("\n"))
             .noting("level", self.level)
             .noting("remarks", self.all_remarks())
             .noting("warning", self.warnings.join("\n"))

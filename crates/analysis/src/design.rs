@@ -170,6 +170,7 @@ impl<G: Generator> Model for OnFile<G> {
         let methods = self.design.bind(&self.methods, &self.offered, &self.scenario, Rc::new((self.read)(table)?))?;
         let parameters = methods.iter().flat_map(|method| method.parameters.iter().cloned()).unique().collect_vec();
         let figures = vec![Figure::forest("Estimates", &parameters, false)];
-        Ok(Reading { remarks: table.remarks().into(), figures, methods, ..Reading::default() })
+        let statement = "The model and its methods are this program's own.".into();
+        Ok(Reading { statement, remarks: table.remarks().into(), figures, methods, ..Reading::default() })
     }
 }

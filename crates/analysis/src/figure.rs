@@ -37,12 +37,15 @@ pub struct Band {
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Figure {
-    /// Estimates with their intervals. Logs are shown, and printed, as odds ratios or as any other `ratio`.
+    /// Estimates with their intervals. Logs are shown, and printed, as odds ratios or as any other `ratio`. A
+    /// `heading` is a title and a caption, for effects that are not coefficients.
     Forest {
         effects: Vec<Effect>,
         are_log_odds: bool,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         ratio: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        heading: Option<[String; 2]>,
     },
     /// Curves along the column `x` of a further `table`.
     Bands { title: String, caption: String, table: String, x: String, panels: Vec<Band> },
@@ -55,7 +58,12 @@ impl Figure {
     /// A forest plot of `parameters` in one panel.
     pub fn forest(panel: &str, parameters: &[String], are_log_odds: bool) -> Self {
         let effect = |name: &String| Effect { panel: panel.into(), label: name.clone(), parameter: name.clone() };
-        Self::Forest { effects: parameters.iter().map(effect).collect(), are_log_odds, ratio: None }
+        Self::Forest { effects: parameters.iter().map(effect).collect(), are_log_odds, ratio: None, heading: None }
+    }
+
+    /// A forest plot of `effects` that are neither ratios nor coefficients.
+    pub fn headed(title: &str, caption: &str, effects: Vec<Effect>) -> Self {
+        Self::Forest { effects, are_log_odds: false, ratio: None, heading: Some([title.into(), caption.into()]) }
     }
 
     /// The same for parameters that are the logs of a `ratio`, such as "hazard ratio", if one is given.
@@ -69,7 +77,7 @@ impl Figure {
 
     /// A forest plot's effects and the name of their ratio, if they are logs of one.
     pub fn ratios(&self) -> Option<(&[Effect], &str)> {
-        let Self::Forest { effects, are_log_odds: true, ratio } = self else { return None };
+        let Self::Forest { effects, are_log_odds: true, ratio, .. } = self else { return None };
         Some((effects, ratio.as_deref().unwrap_or("odds ratio")))
     }
 

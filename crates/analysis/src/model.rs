@@ -5,7 +5,7 @@ use std::hash::Hash;
 use anyhow::Result;
 use itertools::Itertools;
 use serde_json::Value;
-use simnuts_store::{Frame, Source, Table, Values, bad_input, read_json, require};
+use simnuts_store::{Frame, Source, Table, Values, bad_input, counted, read_json, require};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::{Context, Figure, Fit, Matcher, MethodResult, options::Settings};
@@ -88,11 +88,11 @@ impl Data {
     /// A hash of its contents, and its size in words.
     pub fn fingerprint(&self) -> (u64, String) {
         match self {
-            Self::Table(table) => (table.fingerprint(), format!("{} rows", table.rows())),
+            Self::Table(table) => (table.fingerprint(), counted(table.rows(), "row")),
             Self::Values(_, values) => {
                 let mut hasher = Xxh3::new();
                 values.hash(&mut hasher);
-                (hasher.digest(), format!("{} variables", values.len()))
+                (hasher.digest(), counted(values.len(), "variable"))
             }
         }
     }
@@ -109,6 +109,8 @@ impl Data {
 /// What a model made of a table.
 #[derive(Default)]
 pub struct Reading<'a> {
+    /// The model in words, with a line for each paragraph.
+    pub statement: String,
     /// How it was read.
     pub remarks: Vec<String>,
     /// Something about the data that the user must look at.

@@ -13,8 +13,12 @@ use crate::{fanova, feno, regression};
 pub fn figures(folder: &Path, estimates: &Frame) -> Result<Vec<Figure>> {
     let rows = estimates.note("forest").lines().filter_map(|line| line.split('\t').map(String::from).collect_tuple());
     let effects = rows.map(|(panel, label, parameter)| Effect { panel, label, parameter }).collect();
-    let mut figures =
-        vec![Figure::Forest { effects, are_log_odds: !estimates.note("log_odds").is_empty(), ratio: None }];
+    let mut figures = vec![Figure::Forest {
+        effects,
+        are_log_odds: !estimates.note("log_odds").is_empty(),
+        ratio: None,
+        heading: None,
+    }];
     for stem in estimates.note("tables").lines() {
         let path = folder.join(format!("{stem}.parquet"));
         figures.extend(match stem {

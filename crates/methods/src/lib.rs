@@ -13,11 +13,16 @@ mod stan;
 
 pub use bayes::{Sampling, fit_density, problem_from};
 pub use hypothesis::Hypothesis;
-use simnuts_analysis::Registry;
+use simnuts_analysis::{Registry, Term};
 
 /// The built-in generators, methods and models.
 pub fn registry() -> Registry {
     [feno::register, regression::register, fanova::register, stan::register]
         .into_iter()
         .fold(Registry::default(), |registry, add| add(registry))
+}
+
+/// What a name means, for the built-in generator or model that is the `subject` of a report.
+pub fn explain(subject: &str, term: Term) -> Option<String> {
+    [feno::words::explain, regression::explain, fanova::explain].into_iter().find_map(|explain| explain(subject, term))
 }

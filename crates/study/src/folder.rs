@@ -137,7 +137,8 @@ impl Folder {
 
     /// Whether the tables were made from what the folder holds now.
     pub fn is_summarized(&self) -> bool {
-        self.is_shown_by(&TABLES)
+        let has_outline = |notes: Frame| notes.notes.contains_key(simnuts_analysis::Outline::NOTE);
+        self.is_shown_by(&TABLES) && Frame::read_notes(&self.path.join("summary.parquet")).is_ok_and(has_outline)
     }
 
     /// Reads the pieces again, which other processes may have added to.

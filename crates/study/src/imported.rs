@@ -158,7 +158,8 @@ impl Imported {
     pub fn write(&self, folder: &Path) -> Result<()> {
         let extras = self.fits.values().flat_map(BTreeMap::values).flat_map(|outcome| &outcome.extras);
         let names: BTreeSet<&String> = extras.map(|extra| &extra.0).collect();
-        write_tables(folder, &self.manifest, self, names.into_iter().cloned().collect(), "")
+        let outline = simnuts_analysis::Outline { is_imported: true, ..Default::default() };
+        write_tables(folder, &self.manifest, self, names.into_iter().cloned().collect(), "", &outline)
     }
 }
 

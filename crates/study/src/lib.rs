@@ -18,6 +18,7 @@ mod index;
 mod manifest;
 mod measures;
 mod methods;
+mod outline;
 mod outside;
 mod piece;
 mod precision;

@@ -38,7 +38,16 @@ impl Replay<'_> {
         let [scenario, number] = self.numbers;
         let replicate = self.study.replicate(0, number);
         replicate.check()?;
+        let (generator, entries) = (&self.study.config.generator, self.study.methods.iter().map(|own| &own.entry));
+        let settings = crate::outline::assignments(&self.study.scenarios[0].prepared.settings.all);
+        let settings = settings.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join("; ");
         let mut analysis = Analysis {
+            subject: generator.clone(),
+            statement: format!(
+                "The data were simulated by the generator {generator}{}{settings}.",
+                if settings.is_empty() { "" } else { ", with " }
+            ),
+            aliases: entries.filter_map(|own| Some((own.name.clone(), own.method.clone()?))).collect(),
             title: format!("Scenario {scenario}, replicate {number}"),
             level: self.study.config.level,
             figures: vec![Figure::forest("Estimates", self.study.focus(), false)],

@@ -6,7 +6,7 @@ use std::{borrow::Cow, collections::BTreeSet, ops::Range, path::Path};
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_analysis::estimates::EstimateRows;
+use simnuts_analysis::{Outline, estimates::EstimateRows};
 use simnuts_store::{Column, Frame, Labels, ParquetWriter, lock_folder, write_parquet_in_batches};
 
 use crate::{
@@ -202,10 +202,11 @@ pub(crate) fn write_tables(
     fits: &impl Fits,
     extras: BTreeSet<String>,
     contents: &str,
+    outline: &Outline,
 ) -> Result<()> {
     let config = &manifest.config;
-    let scenarios = manifest
-        .scenario_table()
+    let scenarios = outline
+        .store(manifest.scenario_table())
         .noting("kind", if manifest.is_calibration { "calibration" } else { "study" })
         .noting("generator", &config.generator)
         .noting(CONTENTS, contents)
@@ -249,6 +250,7 @@ impl Folder {
         // Other processes may have added to the folder since it was opened.
         *self = Self::open(&self.path)?;
         let extras = self.manifest.plans().flat_map(|(_, _, plan)| self.index.extras(plan.series)).cloned().collect();
-        write_tables(&self.path, &self.manifest, self, extras, &self.contents())
+        let outline = self.manifest.outline(self.builds().into_iter().map(|own| own.version.clone()).dedup().collect());
+        write_tables(&self.path, &self.manifest, self, extras, &self.contents(), &outline)
     }
 }

@@ -3,6 +3,7 @@
 mod bands;
 pub(crate) mod figures;
 mod model;
+mod words;
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -17,6 +18,7 @@ use simnuts_sampler::{
     optimize::{Mode, find_modes, find_more_modes},
 };
 use simnuts_store::require;
+pub(crate) use words::explain;
 
 use crate::bayes::{NOTICEABLE_MASS, Sampling, fit_from, predictive_table, problem_from, side_stream};
 

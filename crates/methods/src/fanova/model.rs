@@ -98,6 +98,12 @@ impl Model for FanovaModel {
         let method = Bound::new("fanova", parameters, move |context| {
             super::fit(&curves, &self.priors, self.ess, response, context)
         });
-        Ok(Reading { remarks, figures, methods: vec![method], ..Reading::default() })
+        Ok(Reading {
+            statement: super::words::statement(&self.columns),
+            remarks,
+            figures,
+            methods: vec![method],
+            ..Reading::default()
+        })
     }
 }

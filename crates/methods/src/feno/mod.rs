@@ -14,6 +14,7 @@ mod screening;
 mod selection;
 mod subsample;
 mod two_stage;
+pub(crate) mod words;
 
 use std::sync::Arc;
 

@@ -167,19 +167,30 @@ impl Model for FenoModel {
     fn read(&self, table: &Table) -> Result<Reading<'_>> {
         let (mut data, places, remarks) = feno::read(table, &self.columns)?;
         let warning = screen(&mut data, &places);
-        let effect = |(panel, label): (&&str, &String)| Effect {
-            panel: panel.to_string(),
-            label: label.clone(),
-            parameter: format!("{panel}.{label}"),
+        let effects = |prefix: &str| {
+            let effect = |(panel, label): (&&str, &String)| Effect {
+                panel: panel.to_string(),
+                label: label.clone(),
+                parameter: format!("{prefix}{panel}.{label}"),
+            };
+            NO_PARAMETERS.iter().cartesian_product(&data.design.names[1..]).map(effect).collect()
         };
-        let effects = NO_PARAMETERS[..3].iter().cartesian_product(&data.design.names[1..]).map(effect).collect();
+        let figures = vec![
+            Figure::Forest { effects: effects(""), are_log_odds: false, ratio: None, heading: None },
+            Figure::headed(
+                "Average effects",
+                "The change in each actual mean, averaged over the participants. The cut at ca = 0 makes these differ from the coefficients.",
+                effects("average."),
+            ),
+        ];
         let data = Rc::new(data);
         let methods = self.design.bind(&self.methods, &self.offered, &FenoScenario::default(), Rc::clone(&data))?;
         let averages = methods.iter().flat_map(|own| &own.parameters).filter(|name| name.starts_with("average."));
         Ok(Reading {
             remarks,
             warning,
-            figures: vec![Figure::Forest { effects, are_log_odds: false, ratio: None }],
+            statement: super::words::STATEMENT.into(),
+            figures,
             foremost: averages.cloned().collect(),
             methods,
             pilot: Some(Box::new(move |result| {

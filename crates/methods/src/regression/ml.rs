@@ -59,6 +59,10 @@ pub fn fit(model: &Regression, margins: Option<&Margins>, context: &Context) -> 
     } else if !found.has_converged {
         fit.problem = Some(Problem::from("the search for a maximum did not converge").advising("Try a simpler model."));
     }
+    if context.wants_tables {
+        fit.tables
+            .extend(model.calibration(std::slice::from_ref(&found.values), context).map(|own| ("calibration", own)));
+    }
     if !model.groups.is_empty() {
         fit = fit.with_extra("singular", vec![f64::from(!found.singular.is_empty()); count]);
         let remark = |name: &String| {

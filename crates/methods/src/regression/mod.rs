@@ -4,6 +4,7 @@ mod after;
 pub mod ml;
 mod model;
 mod trial;
+mod words;
 
 use after::Asked;
 pub use after::compare;
@@ -16,11 +17,13 @@ use simnuts_models::regression::{
 };
 use simnuts_sampler::History;
 use simnuts_store::{Column, Frame};
+pub(crate) use words::explain;
 
 use crate::bayes::{Sampling, estimate_columns, estimate_from, fit_from, predictive_table, side_stream};
 
-/// The draws at which the predictor is checked for separation.
+/// The draws at which the predictor is checked for separation and calibration, and those that a curve's band is from.
 const DRAWS_CHECKED: usize = 100;
+const DRAWS_OF_A_CURVE: usize = 400;
 
 /// Fits a regression.
 pub fn fit(model: &Regression, priors: &RegressionPriors, sampling: Sampling, context: &Context) -> Result<Fit> {
@@ -44,6 +47,7 @@ fn fit_asking(
         fit.remarks.extend(
             model.separation(&values).map(|cause| format!("There is {cause}, so its size depends on the prior.")),
         );
+        fit.tables.extend(model.calibration(&values, context).map(|table| ("calibration", table)));
         let derived = run.derived.iter().map(|(_, summary)| estimate_from(summary)).collect_vec();
         let (of_smooths, of_groups) = derived.split_at(model.smooths.iter().map(|own| own.grid().len()).sum());
         if !model.smooths.is_empty() {
@@ -58,8 +62,8 @@ fn fit_asking(
         if model.family.kind() == Kind::Event {
             let intervals = Frame::default().with("interval", Column::counts(1..=model.knots.len()));
             fit.tables.push(("baseline", intervals.with("start", Column::Float(model.knots.clone()))));
-            fit.remarks
-                .push(format!("The baseline hazard is constant within each of {} intervals.", model.knots.len()));
+            let values = run.thinned_positions(DRAWS_OF_A_CURVE).map(|x| posterior.values(x)).collect_vec();
+            fit.tables.push(("survival", model.survival(&values, context)));
         } else {
             fit.tables.push(predictive_table(&run, &model.name, outcome.clone(), levels, replicate));
         }

@@ -5,7 +5,7 @@ use std::{path::PathBuf, rc::Rc};
 use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use simnuts_analysis::{Bound, Figure, Flag, Manual, MethodResult, Model, Reading, Shape};
+use simnuts_analysis::{Bound, Effect, Figure, Flag, Manual, MethodResult, Model, Reading, Shape};
 use simnuts_models::{
     Coding,
     formula::{Formula, Input},
@@ -144,13 +144,18 @@ impl Model for RegressionModel {
             new_rows: self.new_rows.as_ref().map(|new| NewRows::read(&model, new, question.at)).transpose()?,
             loo: loo.then_some(table),
         };
+        let statement = super::words::statement(&model, formula);
         remarks.insert(0, format!("Formula: {formula}"));
         remarks.extend(asked.margins.iter().map(|own| own.remark.clone()));
         let (own, margins) =
             (model.parameter_names(), asked.margins.iter().flat_map(|own| own.names.clone()).collect_vec());
-        let differences = margins.iter().filter(|name| name.starts_with("average.")).cloned().collect_vec();
-        let mut figures =
-            Vec::from_iter((!margins.is_empty()).then(|| Figure::forest("Marginal effects", &differences, false)));
+        let panel = |name: &String| Effect { panel: model.name.clone(), label: name.clone(), parameter: name.clone() };
+        let differences = || margins.iter().filter(|name| name.starts_with("average.")).map(panel).collect();
+        let mut figures = asked
+            .margins
+            .iter()
+            .map(|own| Figure::headed("Marginal effects", &own.remark, differences()))
+            .collect_vec();
         figures.push(Figure::of_ratios(&model.name, &model.design.names[1..], family.ratio()));
         let foremost =
             margins.iter().chain(own.iter().filter(|name| !name.starts_with("log_hazard["))).cloned().collect();
@@ -170,6 +175,6 @@ impl Model for RegressionModel {
             }));
         }
         let pilot = Box::new(move |result: &MethodResult| pilot_config(&shared.0, table, formula, result));
-        Ok(Reading { remarks, warning: None, figures, methods, foremost, pilot: Some(pilot) })
+        Ok(Reading { statement, remarks, warning: None, figures, methods, foremost, pilot: Some(pilot) })
     }
 }

@@ -113,7 +113,8 @@ impl StanModel {
             require!(names == kept, "the sizes of its variables depend on random numbers");
             self.fit(&seeded, &kept, context)
         });
-        Ok(Reading { remarks, warning, methods: vec![method], ..Reading::default() })
+        let statement = format!("The model and its priors are those of the Stan program {}.", self.program.name());
+        Ok(Reading { statement, remarks, warning, methods: vec![method], ..Reading::default() })
     }
 }
 
