@@ -131,7 +131,8 @@ pub(crate) fn fit(matches: &ArgMatches, registry: &Registry, threads: usize) -> 
     let reading = read.read_by(&*model)?;
     let known = reading.methods.iter().flat_map(|own| &own.parameters).unique().collect_vec();
     let hypotheses: Vec<_> = hypothesis.iter().map(|text| Hypothesis::parse(text, &known)).try_collect()?;
-    let mut analysis = Analysis { title, ..Analysis::of_reading(&*model, &read, reading, &context)? };
+    let mut analysis =
+        Analysis { title, subject: name.into(), ..Analysis::of_reading(&*model, &read, reading, &context)? };
     Hypothesis::test_all(&hypotheses, &mut analysis);
     if data.is_some() {
         claim.add("Data", format_args!("{}, with {size} whose hash is {hash:016x}", read.name()));

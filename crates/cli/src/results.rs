@@ -38,7 +38,7 @@ impl Out {
 }
 
 pub(crate) fn write_report(folder: &Path) -> Result<()> {
-    simnuts_report::write(folder, simnuts_methods::format1::figures).map(drop)
+    simnuts_report::write(folder, simnuts_methods::format1::figures, simnuts_methods::explain).map(drop)
 }
 
 pub(crate) fn announce_report(folder: &Path) {
@@ -47,10 +47,11 @@ pub(crate) fn announce_report(folder: &Path) {
 
 /// Writes the files of a fit or a replay, and prints its table and remarks.
 pub(crate) fn deliver(mut claim: Claim, analysis: &mut Analysis, wants_csv: bool) -> Result<()> {
-    for MethodResult { method, fit, .. } in analysis.results.iter().filter(|own| !own.fit.priors.is_empty()) {
-        claim.add(&format!("Priors of {method}"), &fit.priors);
-    }
     terminal::note(analysis.all_remarks());
+    for (method, priors) in analysis.priors() {
+        claim.add(&format!("Priors of {method}"), priors);
+        terminal::note(format_args!("{method}: Priors: {priors}."));
+    }
     let files = analysis.take_tables()?;
     let text = tables::estimates(&files["estimates"])?;
     let as_csv = |(stem, table): (&String, &Frame)| {

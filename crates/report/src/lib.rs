@@ -1,17 +1,15 @@
 //! Tables in, one HTML page out.
 //!
-//! The page is made from a folder's Parquet files alone and needs no network. plotters draws each
-//! panel as SVG, maud escapes every piece of text, and a few lines of script switch views and save
-//! figures. [`tables`] also serves the command line, so the page and the terminal say the same.
+//! The page is made from a folder's Parquet files alone and needs no network. Each panel is
+//! SVG, maud escapes every piece of text, and a few lines of script switch views and save
+//! figures and tables. [`tables`] also serves the command line, so the page and the terminal say the same.
 
 mod bench;
 mod fit;
 mod page;
 mod plot;
-mod posterior;
 mod solution;
 mod study;
-mod study_details;
 pub mod tables;
 
 use std::{
@@ -21,13 +19,14 @@ use std::{
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use simnuts_analysis::Explain;
 use simnuts_store::{Frame, lock_folder, require, write_atomically};
 
 /// Finds the figures of a fit's folder that does not list them, given its estimates.
 pub type Unlisted = fn(&Path, &Frame) -> Result<Vec<simnuts_analysis::Figure>>;
 
 /// Writes `report.html` for the study, fit or benchmark in `folder`, and returns its path.
-pub fn write(folder: &Path, unlisted: Unlisted) -> Result<PathBuf> {
+pub fn write(folder: &Path, unlisted: Unlisted, explain: Explain) -> Result<PathBuf> {
     let has = |name: &str| folder.join(name).is_file();
     require!(
         ["summary.parquet", "bench.parquet", "estimates.parquet"].into_iter().any(has),
@@ -37,11 +36,11 @@ pub fn write(folder: &Path, unlisted: Unlisted) -> Result<PathBuf> {
     // No other process replaces a table while it is read.
     let (path, _lock) = (folder.join("report.html"), lock_folder(folder)?);
     let page = if has("summary.parquet") {
-        solution::current(folder)?.map_or_else(|| study::page(folder), |own| solution::page(folder, &own))?
+        solution::current(folder)?.map_or_else(|| study::page(folder, explain), |own| solution::page(folder, &own))?
     } else if has("bench.parquet") {
         bench::page(&Frame::read(&folder.join("bench.parquet"))?)?
     } else {
-        fit::page(folder, unlisted)?
+        fit::page(folder, unlisted, explain)?
     };
     write_atomically(&path, |file| Ok(file.write_all(page.into_string().as_bytes())?))?;
     Ok(path)

@@ -1,7 +1,7 @@
 //! The parts of the page that all reports share.
 
 use anyhow::Result;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use crate::{
     plot::{Panel, legend_entry},
@@ -11,6 +11,10 @@ use crate::{
 /// The size of a panel, in CSS pixels.
 pub(crate) const SMALL: (i32, i32) = (350, 260);
 pub(crate) const LARGE: (i32, i32) = (520, 320);
+pub(crate) const WIDE: (i32, i32) = (1050, 280);
+
+/// In the width of a printed table, a longer word counts as this many characters, since it may be broken.
+const LONGEST_WORD: usize = 20;
 
 pub(crate) fn document(title: &str, body: Markup) -> Markup {
     html! {
@@ -27,7 +31,8 @@ pub(crate) fn document(title: &str, body: Markup) -> Markup {
             body {
                 main { h1 { (title) } (body) }
                 footer { "Made by simnuts " (env!("CARGO_PKG_VERSION")) "." }
-                script { (PreEscaped(include_str!("page.js"))) }
+                output hidden {}
+                script { (PreEscaped(concat!(include_str!("menus.js"), include_str!("saving.js")))) }
             }
         }
     }
@@ -39,14 +44,26 @@ pub(crate) fn figure(
     caption: &str,
     legend: &[(usize, String)],
     panels: &[Panel],
+    size: (i32, i32),
+) -> Result<Markup> {
+    figure_for("", title, caption, legend, panels, size)
+}
+
+/// The same, for one `setting` among several.
+pub(crate) fn figure_for(
+    setting: &str,
+    title: &str,
+    caption: &str,
+    legend: &[(usize, String)],
+    panels: &[Panel],
     (width, height): (i32, i32),
 ) -> Result<Markup> {
     Ok(html! {
         @if !panels.is_empty() {
-            figure data-name=(title) {
-                h3 { (title) button.save type="button" { "Save SVG" } }
-                .legend { @for (series, label) in legend { (PreEscaped(legend_entry(*series, label)?)) } }
-                .panels role="img" aria-label=(title) { @for panel in panels { (PreEscaped(panel.draw(width, height)?)) } }
+            figure {
+                h3 { span { b { (title) } " " small { (setting) } } button.save type="button" { "Save SVG" } }
+                .legend { @for (series, label) in legend { (legend_entry(*series, label)) } }
+                .panels.wide[width == WIDE.0] role="img" aria-label=(title) { @for panel in panels { (panel.draw(width, height)?) } }
                 figcaption { (caption) }
             }
         }
@@ -58,10 +75,19 @@ pub(crate) fn numbered<S: ToString>(labels: impl IntoIterator<Item = S>) -> Vec<
     labels.into_iter().map(|label| label.to_string()).enumerate().collect()
 }
 
+/// A style that tells the page how many characters wide a table must be, so that it can print all its columns.
+pub(crate) fn least_width<'a, Column: IntoIterator<Item = &'a str>>(columns: impl Iterator<Item = Column>) -> String {
+    let words =
+        |column: Column| column.into_iter().flat_map(str::split_whitespace).map(|word| word.chars().count()).max();
+    format!("--characters: {}", columns.map(|own| words(own).unwrap_or(0).min(LONGEST_WORD) + 2).sum::<usize>())
+}
+
 pub(crate) fn table(table: &TextTable) -> Markup {
+    let column =
+        |k: usize| table.rows.iter().chain([&table.header]).filter_map(move |row| row.get(k).map(String::as_str));
     html! {
         @if !table.rows.is_empty() {
-            .scroll { table {
+            .scroll { table style=(least_width((0..table.header.len()).map(column))) {
                 caption { (table.title) }
                 thead { tr { @for (k, name) in table.header.iter().enumerate() { th.label[k < table.labels] { (name) } } } }
                 tbody { @for row in &table.rows { tr { @for (k, cell) in row.iter().enumerate() { td.label[k < table.labels] { (cell) } } } } }
@@ -70,11 +96,19 @@ pub(crate) fn table(table: &TextTable) -> Markup {
     }
 }
 
-/// A menu that shows only the elements whose `data-KEY` is the chosen option's place.
-pub(crate) fn menu(key: &str, label: &str, options: &[String]) -> Markup {
+/// Terms, each with what it is or means.
+pub(crate) fn definitions(terms: impl IntoIterator<Item = (impl Render, impl Render)>) -> Markup {
+    html! { dl { @for (term, meaning) in terms { div { dt { (term) } dd { (meaning) } } } } }
+}
+
+/// A menu that hides every element whose `data-KEY` does not list the chosen option's place.
+pub(crate) fn menu(key: &str, label: &str, options: &[String], chosen: usize) -> Markup {
     html! {
         label hidden[options.len() < 2] {
-            (label) " " select data-key=(key) { @for (k, option) in options.iter().enumerate() { option value=(k) { (option) } } }
+            (label) " "
+            select name=(key) autocomplete="off" {
+                @for (k, option) in options.iter().enumerate() { option value=(k) selected[k == chosen] { (option) } }
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     columns, optional,
     page::{self, LARGE},
     plot::{Axis, INK, Mark, Panel},
-    tables,
+    tables::{self, short},
 };
 
 const MOST_CURVES: usize = 60;
@@ -40,13 +40,23 @@ pub(crate) fn page(folder: &Path, solution: &Frame) -> Result<Markup> {
             (x.number(k), if is_share { end.clamp(0.0, 1.0) } else { end })
         };
         let (points, height) = (own.clone().map(|k| end(k, 0.0)).collect_vec(), target.number(row));
+        let text = |k| {
+            format!(
+                "{} = {}: {} ({})",
+                setting.text(row),
+                short(x.number(k), 6),
+                short(y.number(k), 3),
+                short(mcse.number(k), 2)
+            )
+        };
+        let readable = points.iter().copied().zip(own.clone().map(text)).collect();
         let mut marks = vec![
             Mark::Horizontal(height),
             Mark::Line(1, own.clone().map(|k| (x.number(k), smoothed.number(k))).collect()),
         ];
         marks.extend([
             Mark::Segments(0, own.map(|k| [end(k, -1.0), end(k, 1.0)]).collect()),
-            Mark::Points(0, points.clone()),
+            Mark::Readable(0, readable),
         ]);
         if !value.number(row).is_nan() {
             marks.extend([
@@ -59,7 +69,7 @@ pub(crate) fn page(folder: &Path, solution: &Frame) -> Result<Markup> {
         } else {
             Axis::linear(setting.text(row))
         };
-        Panel::new(title(row), across, Axis::linear(measure.text(row)), marks)
+        Panel::new(title(row), across, if is_share { Axis::share } else { Axis::linear }(measure.text(row)), marks)
     };
     let caption = "The measure at each value that was tried, with two Monte Carlo errors either way, and a \
                    local fit through them. Dashed lines mark the \

@@ -2,13 +2,15 @@
 
 mod bench;
 mod fit;
+mod measure;
 mod study;
 
 pub use bench::{benchmark, ranking};
 pub use fit::estimates;
+pub(crate) use measure::{Measure, Scale, is_share, measures};
 use simnuts_analysis::options::significant;
 use simnuts_store::{Column, Frame};
-pub(crate) use study::{axes, extra_measures};
+pub(crate) use study::axes;
 pub use study::{calibration_verdict, failures, performance, read_summary, timings, warnings};
 
 /// A table that is ready to show.
@@ -79,10 +81,6 @@ pub fn solution(frame: &Frame) -> TextTable {
     })
 }
 
-pub(crate) fn is_share(measure: &str) -> bool {
-    ["power", "coverage", "type_1_error", "convergence", "warnings"].iter().any(|own| measure.contains(own))
-}
-
 /// A number to so many significant digits, without trailing zeros.
 pub fn short(value: f64, digits: usize) -> String {
     let rounded = significant(value, digits);
@@ -103,9 +101,15 @@ fn to_precision_of(value: f64, error: f64) -> String {
     }
 }
 
-/// A span of time in the unit that suits it.
+/// A span of time in the unit that suits it. It is empty if none was measured.
 pub fn duration(seconds: f64) -> String {
     let units = [(3600.0, "h"), (60.0, "min"), (1.0, "s"), (1e-3, "ms")];
     let (size, unit) = units.into_iter().find(|&(size, _)| seconds >= 1.5 * size).unwrap_or((1e-6, "µs"));
-    if seconds.is_nan() { String::new() } else { format!("{} {unit}", short(seconds / size, 3)) }
+    if seconds > 0.0 { format!("{} {unit}", short(seconds / size, 3)) } else { String::new() }
+}
+
+/// An estimate, then the ends of its interval if it has one, to the digits that the interval's length warrants.
+pub(crate) fn with_interval([estimate, low, high]: [f64; 3]) -> String {
+    let [estimate, from, to] = [estimate, low, high].map(|own| to_precision_of(own, (high - low) / 4.0));
+    if low.is_nan() { estimate } else { format!("{estimate} ({from}, {to})") }
 }

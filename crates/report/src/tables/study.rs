@@ -6,15 +6,14 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use simnuts_analysis::estimates::SUMMARY_COLUMNS;
-use simnuts_store::{Column, Frame};
+use simnuts_store::{Column, Frame, counted};
 
-use super::{TextTable, duration, short, to_precision_of};
+use super::{TextTable, duration, measures, short};
 use crate::{columns, groups};
 
 /// With more rows than this, scenarios are averaged.
 const MOST_ROWS: usize = 40;
 const MOST_FOCUS: usize = 6;
-const MOST_EXTRAS: usize = 4;
 /// The chance that a correct method fails its calibration.
 const CALIBRATION_LEVEL: f64 = 0.01;
 /// With fewer fits converged than this share, their ranks could be uniform only because the hard ones are left out.
@@ -42,11 +41,6 @@ pub(crate) fn axes(summary: &Frame) -> Vec<(&String, &Column)> {
     summary.columns.iter().filter(|(name, _)| !SUMMARY_COLUMNS.contains(&name.as_str())).collect()
 }
 
-/// The first few measures that are means of extra numbers.
-pub(crate) fn extra_measures(summary: &Frame) -> Vec<&str> {
-    summary.note("extra_measures").lines().take(MOST_EXTRAS).collect()
-}
-
 fn scenario_columns(summary: &Frame) -> Vec<(&String, &Column)> {
     summary.columns.get_key_value("scenario").into_iter().chain(axes(summary)).collect()
 }
@@ -56,18 +50,7 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
     let [scenario, method, parameter, subset, measure] =
         columns(summary, ["scenario", "method", "parameter", "subset", "measure"])?;
     let [value, mcse] = columns(summary, ["value", "mcse"])?;
-    let usual = [
-        ("bias", "bias", 1.0),
-        ("relative_bias", "rel. bias %", 100.0),
-        ("coverage", "coverage %", 100.0),
-        ("ci_length", "length", 1.0),
-        ("power", "power %", 100.0),
-        ("type_1_error", "type I %", 100.0),
-        ("convergence", "converged %", 100.0),
-        ("warnings", "warned %", 100.0),
-    ];
-    let extras = extra_measures(summary);
-    let measures = usual.into_iter().chain(extras.iter().map(|&name| (name, name, 1.0))).collect_vec();
+    let measures = measures(summary).into_iter().filter(|own| own.heading.is_some()).collect_vec();
     let own = (0..summary.rows()).filter(|&row| subset.text(row) == "own").collect_vec();
     let is_averaged = own.iter().filter(|&&row| measure.text(row) == "bias").count() > MOST_ROWS;
     let place = |names: &str, name: &str| summary.note(names).lines().position(|known| known == name);
@@ -84,25 +67,23 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
     let mut labels = if is_averaged { Vec::new() } else { scenario_columns(summary) };
     labels.extend(["method", "parameter"].iter().filter_map(|name| summary.columns.get_key_value(*name)));
     let count = (0..summary.rows()).map(|row| scenario.number(row) as usize).dedup().count();
-    let scope = if is_averaged && count > 1 { format!(", averaged over {count} scenarios") } else { String::new() };
-    let header = labels.iter().map(|label| label.0.as_str()).chain(measures.iter().map(|measure| measure.1));
+    let scope = if is_averaged && count > 1 {
+        format!(", averaged over {count} scenarios (the report has each)")
+    } else {
+        String::new()
+    };
+    let header = labels.iter().map(|label| label.0.as_str()).chain(measures.iter().filter_map(|own| own.heading));
     let mut table = TextTable::new(
         format!("Performance of converged fits{scope}, with Monte Carlo errors in brackets"),
         header,
         labels.len(),
     );
     for rows in lines.values() {
-        let cells = measures.iter().map(|&(name, _, factor)| {
+        let cells = measures.iter().map(|own| {
             let rows =
-                rows.iter().filter(|&&row| measure.text(row) == name && !value.number(row).is_nan()).collect_vec();
-            let mean = factor * rows.iter().map(|&&row| value.number(row)).sum::<f64>() / rows.len() as f64;
-            let error =
-                factor * rows.iter().map(|&&row| mcse.number(row).powi(2)).sum::<f64>().sqrt() / rows.len() as f64;
-            match error > 0.0 {
-                true if factor > 1.0 => format!("{mean:.1} ({error:.1})"),
-                true => format!("{} ({})", to_precision_of(mean, error), short(error, 2)),
-                false => short(mean, 3),
-            }
+                rows.iter().filter(|&&row| measure.text(row) == own.name && !value.number(row).is_nan()).collect_vec();
+            let mean = rows.iter().map(|&&row| value.number(row)).sum::<f64>() / rows.len() as f64;
+            own.spell(mean, rows.iter().map(|&&row| mcse.number(row).powi(2)).sum::<f64>().sqrt() / rows.len() as f64)
         });
         table.rows.push(labels.iter().map(|label| label.1.text(rows[0]).into()).chain(cells).collect());
     }
@@ -119,8 +100,9 @@ pub fn calibration_verdict(summary: &Frame) -> Result<(TextTable, Option<bool>)>
         labels.iter().map(|label| label.0.as_str()).chain(["verdict", "least uniform", "its p-value", "converged %"]);
     let limit = CALIBRATION_LEVEL / tests.max(1) as f64;
     let title = format!(
-        "Calibration: ranks pass where every p-value exceeds {} ({CALIBRATION_LEVEL} over {tests} tests)",
-        short(limit, 2)
+        "Calibration: ranks pass where every p-value exceeds {} ({CALIBRATION_LEVEL} over {})",
+        short(limit, 2),
+        counted(tests, "test")
     );
     let (mut table, mut verdicts) = (TextTable::new(title, header, labels.len() + 2), Vec::new());
     for rows in groups(summary, "scenario", 0..summary.rows())?.into_values() {
@@ -202,5 +184,5 @@ pub fn timings(outcomes: &Frame) -> Result<TextTable> {
             ]);
         }
     }
-    Ok(table)
+    Ok(table.without_empty_columns())
 }

@@ -1,49 +1,23 @@
-//! Checks of a Bayesian fit: diagnostics in words, the chains, and the predictive distribution.
+//! Checks of a fit: the chains, the predictive distribution, and the calibration of a binary outcome.
 
 use anyhow::Result;
 use itertools::Itertools;
-use maud::{Markup, html};
+use maud::Markup;
 use simnuts_store::Frame;
 
 use crate::{
     columns, groups,
     page::{self, LARGE, SMALL},
     plot::{Axis, INK, Mark, Panel},
+    tables::short,
 };
 
 const PARAMETERS_TRACED: usize = 3;
 const POINTS_IN_A_TRACE: usize = 300;
 const RANK_BINS: usize = 20;
 
-/// For each method, whether to trust it and why.
-pub(crate) fn verdicts(estimates: &Frame) -> Result<Markup> {
-    let [status, message, rhat, bulk, tail] =
-        columns(estimates, ["status", "message", "rhat", "ess_bulk", "ess_tail"])?;
-    Ok(html! {
-        @for (method, rows) in groups(estimates, "method", 0..estimates.rows())? {
-            @let worst_rhat = rows.iter().map(|&row| rhat.number(row)).fold(f64::NAN, f64::max);
-            @let least_ess = rows.iter().flat_map(|&row| [bulk.number(row), tail.number(row)]).fold(f64::NAN, f64::min);
-            @let message = message.text(rows[0]);
-            @match &*status.text(rows[0]) {
-                "ok" => @if !worst_rhat.is_nan() {
-                    p.good {
-                        strong { (method) " has converged. " }
-                        (format!("The chains agree (R-hat is at most {worst_rhat:.3}; it must be below 1.01) and are worth at least {least_ess:.0} independent draws, "))
-                        (format!("so chance moves a mean by about {:.0}% of its posterior sd. For more digits, raise --ess.", 100.0 / least_ess.sqrt()))
-                    }
-                },
-                "failed" => p.bad { strong { (method) " gave no estimates: " } (message) "." },
-                _ => p.bad {
-                    strong { (method) " has not converged, so do not use its numbers. " } "The reason: " (message) ". "
-                    (estimates.note(&format!("advice.{method}")))
-                },
-            }
-        }
-    })
-}
-
 /// Traces and rank plots of the parameters with the worst R-hat.
-pub(crate) fn chains(draws: &Frame, estimates: &Frame) -> Result<Markup> {
+pub(super) fn chains(draws: &Frame, estimates: &Frame) -> Result<Markup> {
     let [method, parameter, rhat] = columns(estimates, ["method", "parameter", "rhat"])?;
     let sd = estimates.column("std_error")?;
     let own = (0..estimates.rows()).filter(|&row| method.text(row) == draws.note("method") && sd.number(row) > 0.0);
@@ -90,8 +64,8 @@ pub(crate) fn chains(draws: &Frame, estimates: &Frame) -> Result<Markup> {
             .chain([Mark::Horizontal(100.0 / RANK_BINS as f64), Mark::Include((0.0, 0.0))]);
         ranks.push(Panel::new(
             &*name,
-            Axis::linear("Centile among all draws"),
-            Axis::linear("Share of the chain (%)"),
+            Axis::percent("Centile among all draws"),
+            Axis::percent("Share of the chain (%)"),
             marks.collect(),
         ));
     }
@@ -110,7 +84,7 @@ pub(crate) fn chains(draws: &Frame, estimates: &Frame) -> Result<Markup> {
 }
 
 /// The observed outcome against outcomes simulated from the posterior.
-pub(crate) fn predictive(table: &Frame) -> Result<Markup> {
+pub(super) fn predictive(table: &Frame) -> Result<Markup> {
     let (value, outcome) = (table.column("value")?, table.note("outcome"));
     let mut panels = Vec::new();
     for (method, rows) in groups(table, "method", 0..table.rows())? {
@@ -128,10 +102,10 @@ pub(crate) fn predictive(table: &Frame) -> Result<Markup> {
             Some(level) => Panel::new(
                 method,
                 Axis::categories(outcome, draws[0].iter().map(|&row| level.text(row))),
-                Axis::linear("Share"),
+                Axis::share("Share"),
                 marks,
             ),
-            None => Panel::new(method, Axis::linear(outcome), Axis::linear("Cumulative share"), marks),
+            None => Panel::new(method, Axis::linear(outcome), Axis::share("Cumulative share"), marks),
         });
     }
     let caption = "Each light line is a data set simulated from the fitted model. If the dark line leaves their spread, the model misses something in the data.";
@@ -142,4 +116,29 @@ pub(crate) fn predictive(table: &Frame) -> Result<Markup> {
         &panels,
         LARGE,
     )
+}
+
+/// The share of events against their predicted chance.
+pub(super) fn calibration(table: &Frame) -> Result<Markup> {
+    let [predicted, observed, low, high, n] = columns(table, ["predicted", "observed", "conf_low", "conf_high", "n"])?;
+    let panel = |(method, rows): (String, Vec<usize>)| {
+        let at = |row: usize, y: &simnuts_store::Column| (100.0 * predicted.number(row), 100.0 * y.number(row));
+        let bars = rows.iter().map(|&row| [at(row, low), at(row, high)]).collect_vec();
+        let (least, most) = bars.iter().flatten().flat_map(|&(x, y)| [x, y]).minmax().into_option().unwrap_or_default();
+        let text = |row: usize| {
+            let (x, y) = at(row, observed);
+            format!("predicted {}%, observed {}% of {}", short(x, 3), short(y, 3), n.text(row))
+        };
+        let points = rows.iter().map(|&row| (at(row, observed), text(row))).collect();
+        let marks = vec![
+            Mark::FaintLine(INK, vec![(least, least), (most, most)]),
+            Mark::Segments(0, bars),
+            Mark::Readable(0, points),
+        ];
+        Panel::new(method, Axis::percent("Predicted chance (%)"), Axis::percent("Observed share (%)"), marks)
+    };
+    let caption = "The rows are put in up to ten groups by their fitted chance. If the model fits, most of the intervals cross the \
+                   diagonal. These are the rows that it was fitted to, so new ones would agree less well.";
+    let panels = groups(table, "method", 0..table.rows())?.into_iter().map(panel).collect_vec();
+    page::figure_for(table.note("outcome"), "Calibration", caption, &[], &panels, LARGE)
 }

@@ -8,11 +8,11 @@ use maud::{Markup, html};
 use simnuts_store::Frame;
 use statrs::distribution::{Binomial, DiscreteCDF};
 
+use super::results::Results;
 use crate::{
     columns, groups,
     page::{self, SMALL},
     plot::{Axis, Mark, Panel},
-    study::Layout,
     tables,
 };
 
@@ -31,15 +31,15 @@ struct Replicate {
 }
 
 /// By scenario, and by the places of the method and the parameter.
-pub(crate) struct Replicates(HashMap<(usize, usize, usize), Vec<Replicate>>);
+pub(super) struct Replicates(HashMap<(usize, usize, usize), Vec<Replicate>>);
 
 impl Replicates {
     /// Reads some scenarios from `estimates.parquet`, if the folder has it.
-    pub fn read(folder: &Path, layout: &Layout, scenarios: &[usize]) -> Result<Self> {
+    pub fn read(folder: &Path, results: &Results, scenarios: &[usize]) -> Result<Option<Self>> {
         const COLUMNS: [&str; 7] = ["scenario", "method", "parameter", "status", "truth", "conf_low", "conf_high"];
         let (path, mut all) = (folder.join("estimates.parquet"), HashMap::<_, Vec<_>>::new());
         if !path.is_file() {
-            return Ok(Self(all));
+            return Ok(None);
         }
         let wanted = |name: &str| name == "rank" || COLUMNS.contains(&name);
         Frame::read_batches(&path, wanted, |batch| {
@@ -49,7 +49,7 @@ impl Replicates {
             {
                 let place = |names: &[&str], name: &str| names.iter().position(|known| *known == name);
                 let Some(places) =
-                    place(&layout.methods, &method.text(row)).zip(place(&layout.parameters, &parameter.text(row)))
+                    place(&results.methods, &method.text(row)).zip(place(&results.parameters, &parameter.text(row)))
                 else {
                     continue;
                 };
@@ -64,18 +64,18 @@ impl Replicates {
             }
             Ok(())
         })?;
-        Ok(Self(all))
+        Ok(all.values().any(|own| !own.is_empty()).then_some(Self(all)))
     }
 
-    fn each<'a>(&'a self, layout: &'a Layout, scenario: usize) -> impl Iterator<Item = (String, &'a [Replicate])> {
-        let pairs = layout.methods.iter().enumerate().cartesian_product(layout.parameters.iter().enumerate());
+    fn each<'a>(&'a self, results: &'a Results, scenario: usize) -> impl Iterator<Item = (String, &'a [Replicate])> {
+        let pairs = results.methods.iter().enumerate().cartesian_product(results.parameters.iter().enumerate());
         let found = pairs.filter_map(move |((m, method), (p, parameter))| {
             Some((format!("{method}: {parameter}"), &self.0.get(&(scenario, m, p))?[..]))
         });
         found.filter(|(_, replicates)| !replicates.is_empty())
     }
 
-    pub fn zip_plots(&self, layout: &Layout, scenario: usize, setting: &str) -> Result<Markup> {
+    pub fn zip_plots(&self, results: &Results, scenario: usize, setting: &str) -> Result<Markup> {
         let panel = |(title, replicates): (String, &[Replicate])| {
             // An open end is drawn at the edge of the plot, and such intervals are sorted by the end that they have.
             let ends = replicates.iter().flat_map(|own| [own.low, own.high]).filter(|end| end.is_finite());
@@ -94,25 +94,26 @@ impl Replicates {
                 Mark::Segments(5, covering),
                 Mark::Segments(1, missing),
                 Mark::Vertical(0.0),
-                Mark::Horizontal(100.0 * layout.level),
+                Mark::Horizontal(100.0 * results.level),
             ];
-            Panel::new(title, Axis::linear("Interval minus the truth"), Axis::linear("Centile of the error"), marks)
+            Panel::new(title, Axis::linear("Interval minus the truth"), Axis::percent("Centile of the error"), marks)
         };
         let caption = format!(
-            "Scenario {scenario}, with {setting}. Each line is one replicate's interval, at up to {ZIP_LINES} evenly spaced centiles of its \
+            "Each line is one replicate's interval, at up to {ZIP_LINES} evenly spaced centiles of its \
              error relative to its length. With correct coverage the colour changes at the dashed line, and with bias the zip leans."
         );
         let legend = [(5, "covers the truth".into()), (1, "misses it".into())];
-        page::figure(
+        page::figure_for(
+            setting,
             "Zip plots",
             &caption,
             &legend,
-            &self.each(layout, scenario).map(panel).collect_vec(),
+            &self.each(results, scenario).map(panel).collect_vec(),
             (SMALL.0, 230),
         )
     }
 
-    pub fn rank_plots(&self, layout: &Layout, scenario: usize) -> Result<Markup> {
+    pub fn rank_plots(&self, results: &Results, scenario: usize, setting: &str) -> Result<Markup> {
         let panel = |(title, replicates): (String, &[Replicate])| {
             let (counts, width) = (
                 replicates.iter().map(|own| (own.rank * RANK_BINS as f64 / RANKS) as usize).counts(),
@@ -135,29 +136,30 @@ impl Replicates {
         };
         let caption = "A correct posterior gives uniform ranks, and then 99% of the bars end between the dashed lines. \
                        A slope means bias, a U means intervals that are too narrow, and a hump means intervals that are too wide.";
-        page::figure(
+        page::figure_for(
+            setting,
             "Rank plots",
             caption,
             &[],
-            &self.each(layout, scenario).map(panel).collect::<Result<Vec<_>>>()?,
+            &self.each(results, scenario).map(panel).collect::<Result<Vec<_>>>()?,
             (SMALL.0, 200),
         )
     }
 }
 
-pub(crate) fn failures_and_time(layout: &Layout, outcomes: &Frame) -> Result<Markup> {
+pub(super) fn failures_and_time(results: &Results, outcomes: &Frame) -> Result<Markup> {
     let ([fits, seconds], by_method) =
         (columns(outcomes, ["fits", "seconds"])?, groups(outcomes, "method", 0..outcomes.rows())?);
-    let marks = layout.methods.iter().enumerate().filter_map(|(series, &method)| {
+    let marks = results.methods.iter().enumerate().filter_map(|(series, &method)| {
         let [fits, seconds] = [fits, seconds]
             .map(|column| by_method.get(method).into_iter().flatten().map(|&row| column.number(row)).sum::<f64>());
         (seconds > 0.0)
-            .then(|| Mark::Points(series, vec![(1e3 * seconds / fits, (layout.methods.len() - 1 - series) as f64)]))
+            .then(|| Mark::Points(series, vec![(1e3 * seconds / fits, (results.methods.len() - 1 - series) as f64)]))
     });
     let panel = Panel::new(
         "Mean time of a fit",
         Axis::log("Milliseconds"),
-        Axis::categories("", layout.methods.iter().rev().copied()),
+        Axis::categories("", results.methods.iter().rev().copied()),
         marks.collect(),
     );
     let (failures, warnings) = (tables::failures(outcomes)?, tables::warnings(outcomes)?);
@@ -165,7 +167,7 @@ pub(crate) fn failures_and_time(layout: &Layout, outcomes: &Frame) -> Result<Mar
         h2 { "Failures and time" }
         @if failures.rows.is_empty() { p.good { "Every fit converged." } } @else { (page::table(&failures)) }
         @if !warnings.rows.is_empty() { (page::table(&warnings)) }
-        (page::figure("Time by method", "Each fit runs on one core.", &[], &[panel], (page::LARGE.0, 100 + 24 * layout.methods.len() as i32))?)
+        (page::figure("Time by method", "Each fit runs on one core.", &[], &Vec::from_iter((panel.marks.len() > 1).then_some(panel)), (page::LARGE.0, 100 + 24 * results.methods.len() as i32))?)
         (page::table(&tables::timings(outcomes)?))
     })
 }

@@ -1,24 +1,34 @@
 //! The report of one data set: estimates and curves.
 
+mod checks;
+mod regression;
+mod words;
+
 use std::path::Path;
 
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use maud::{Markup, html};
-use simnuts_analysis::{Band, Effect, Figure};
+use simnuts_analysis::{Band, Effect, Explain, Figure};
 use simnuts_store::{Frame, require};
 
 use crate::{
     Unlisted, columns, groups, optional,
     page::{self, LARGE, SMALL},
     plot::{Axis, INK, Mark, Panel},
-    posterior, tables,
+    tables,
 };
 
 const MOST_FOREST_ROWS: usize = 30;
 
-fn forest(estimates: &Frame, methods: &[&str], effects: &[Effect], ratio: Option<&str>) -> Result<Markup> {
+fn forest(
+    estimates: &Frame,
+    methods: &[&str],
+    effects: &[Effect],
+    ratio: Option<&str>,
+    heading: &Option<[String; 2]>,
+) -> Result<Markup> {
     let [method, estimate, low, high] = columns(estimates, ["method", "estimate", "conf_low", "conf_high"])?;
     let parameters = groups(estimates, "parameter", 0..estimates.rows())?;
     let mut panels: IndexMap<&str, Vec<(&str, &Vec<usize>)>> = IndexMap::new();
@@ -36,7 +46,9 @@ fn forest(estimates: &Frame, methods: &[&str], effects: &[Effect], ratio: Option
             let series = methods.iter().position(|&name| name == method.text(row)).unwrap_or(0);
             let y = place as f64 + 0.7 * (0.5 - (series as f64 + 0.5) / methods.len() as f64);
             marks.push(Mark::Line(series, [low, high].map(|end| (scaled(end.number(row)), y)).into()));
-            marks.push(Mark::Points(series, vec![(scaled(estimate.number(row)), y)]));
+            let numbers = [estimate, low, high].map(|column| scaled(column.number(row)));
+            let text = format!("{}: {}", method.text(row), tables::with_interval(numbers));
+            marks.push(Mark::Readable(series, vec![((numbers[0], y), text)]));
         }
         let x = ratio.map_or_else(
             || Axis::linear("Effect"),
@@ -48,9 +60,20 @@ fn forest(estimates: &Frame, methods: &[&str], effects: &[Effect], ratio: Option
         );
         Panel::new(*title, x, Axis::categories("", lines.iter().rev().map(|line| line.0)), marks)
     };
-    let width = if panels.len() > 2 { SMALL.0 } else { LARGE.0 };
+    let width = if panels.len() % 3 == 0 { SMALL.0 } else { LARGE.0 };
     let caption = "Estimates with their intervals, for one unit of a number or against a category's reference level.";
-    page::figure("Effects", caption, &page::numbered(methods), &panels.iter().map(panel).collect_vec(), (width, height))
+    let [title, caption] = heading.as_ref().map_or(["Effects", caption], |own| own.each_ref().map(String::as_str));
+    // Not every method has every kind of effect.
+    let shown = panels.values().flatten().flat_map(|line| line.1).map(|&row| method.text(row)).collect_vec();
+    let legend =
+        page::numbered(methods).into_iter().filter(|own| shown.iter().any(|name| **name == own.1)).collect_vec();
+    page::figure(
+        title,
+        caption,
+        &legend,
+        &panels.iter().filter(|own| !own.1.is_empty()).map(panel).collect_vec(),
+        (width, height),
+    )
 }
 
 /// A panel for each unit, with what was observed and each method's curve.
@@ -91,7 +114,7 @@ fn banded(table: &Frame, x: &str, band: &Band) -> Result<Panel> {
     Ok(Panel::new(&band.title, Axis::linear(&band.labels[0]), Axis::linear(&band.labels[1]), marks))
 }
 
-pub(crate) fn page(folder: &Path, unlisted: Unlisted) -> Result<Markup> {
+pub(crate) fn page(folder: &Path, unlisted: Unlisted, explain: Explain) -> Result<Markup> {
     let estimates = Frame::read(&folder.join("estimates.parquet"))?;
     require!(
         estimates.note("kind") == "fit",
@@ -105,11 +128,11 @@ pub(crate) fn page(folder: &Path, unlisted: Unlisted) -> Result<Markup> {
     let own = |stem: &str| {
         if estimates.note("tables").lines().any(|own| own == stem) { optional(folder, stem) } else { Ok(None) }
     };
-    let (mut results, mut checks) = (Vec::new(), Vec::new());
+    let (mut results, mut fits) = (Vec::new(), Vec::new());
     for figure in &figures {
         match figure {
-            Figure::Forest { effects, .. } => {
-                results.push(forest(estimates, &methods, effects, figure.ratios().map(|own| own.1))?)
+            Figure::Forest { effects, heading, .. } => {
+                results.push(forest(estimates, &methods, effects, figure.ratios().map(|own| own.1), heading)?)
             }
             Figure::Bands { title, caption, table, x, panels } => {
                 let Some(table) = own(table)? else { continue };
@@ -120,22 +143,28 @@ pub(crate) fn page(folder: &Path, unlisted: Unlisted) -> Result<Markup> {
                 let Some(table) = own(table)? else { continue };
                 let legend = [page::numbered(&methods), vec![(INK, "measured".into())]].concat();
                 let panels = fitted(&table, &methods, [by, unit, x], labels)?;
-                checks.push(page::figure("Fitted curves", caption, &legend, &panels, SMALL)?);
+                fits.push(page::figure("Fitted curves", caption, &legend, &panels, SMALL)?);
             }
         }
     }
+    let calibration = own("calibration")?;
+    let checks = html! {
+        @for figure in fits { (figure) }
+        @if let Some(table) = &calibration { (checks::calibration(table)?) }
+        @else if let Some(table) = own("predictive")? { (checks::predictive(&table)?) }
+        @if let Some(draws) = own("draws")? { (checks::chains(&draws, estimates)?) }
+    };
     let body = html! {
-        ul { @for remark in estimates.note("remarks").lines() { li { (remark) } } }
         @if !estimates.note("warning").is_empty() { p.bad.lines { strong { "Warning: " } (estimates.note("warning")) } }
-        (posterior::verdicts(estimates)?)
+        (words::verdicts(estimates)?)
+        (words::model(folder, estimates, explain)?)
         h2 { "Results" }
         @for figure in results { (figure) }
+        @if let Some(table) = own("survival")? { (regression::survival(&table)?) }
         (page::table(&tables::estimates(estimates)?))
         @if let Some(table) = own("hypotheses")? { (page::table(&tables::hypotheses(&table))) }
-        h2 { "Checks" }
-        @for figure in checks { (figure) }
-        @if let Some(table) = own("predictive")? { (posterior::predictive(&table)?) }
-        @if let Some(draws) = own("draws")? { (posterior::chains(&draws, estimates)?) }
+        @if let Some(table) = own("groups")? { (regression::group_effects(&table)?) }
+        @if !checks.0.is_empty() { h2 { "Checks" } (checks) }
     };
     Ok(page::document(estimates.note("title"), body))
 }
