@@ -1,25 +1,21 @@
-//! Checks against data that are not ours to ship. `SIMNUTS_REFERENCE` names the folder that holds
-//! `feno`, `hfno` and `posteriordb`. Without it, each test says that it is skipped.
+//! Checks against data that are not ours to ship, so they are ignored unless asked for. `SIMNUTS_REFERENCE` names the
+//! folder that holds `feno`, `hfno` and `posteriordb`.
 
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 use simnuts::models::regression::Smooth;
 
 use crate::support::{Scratch, assert_posterior, filter, number, only, read_csv, repository};
 
-fn reference(name: &str) -> Option<PathBuf> {
-    let folder =
-        std::env::var_os("SIMNUTS_REFERENCE").map_or(repository("../shared/reference"), PathBuf::from).join(name);
-    if !folder.exists() {
-        // Not `eprintln`, which the test runner hides.
-        writeln!(std::io::stderr(), "skipped: no outside data for {name}; set SIMNUTS_REFERENCE").ok();
-    }
-    folder.canonicalize().ok()
+fn reference(name: &str) -> PathBuf {
+    let folder = std::env::var_os("SIMNUTS_REFERENCE").expect("SIMNUTS_REFERENCE names the outside data");
+    repository("").join(folder).join(name).canonicalize().expect("the outside data have this folder")
 }
 
 #[test]
+#[ignore = "needs outside data"]
 fn the_authors_feno_data_match_stan() {
-    let (Some(folder), scratch) = (reference("feno"), Scratch::new()) else { return };
+    let (folder, scratch) = (reference("feno"), Scratch::new());
     let expected = read_csv(&folder.join("authors-100.expected.csv"));
     for (method, prior) in [("u-hb", "default"), ("u-hb-conditional", "paper")] {
         scratch.run(&format!(
@@ -31,8 +27,9 @@ fn the_authors_feno_data_match_stan() {
 }
 
 #[test]
+#[ignore = "needs outside data"]
 fn the_trials_regressions_match_brms() {
-    let (Some(folder), scratch) = (reference("hfno"), Scratch::new()) else { return };
+    let (folder, scratch) = (reference("hfno"), Scratch::new());
     let (patients, expected) = (read_csv(&folder.join("patients.csv")), read_csv(&folder.join("expected.csv")));
     for rows in expected.chunk_by(|a, b| a["outcome"] == b["outcome"]) {
         let outcome = &*rows[0]["outcome"];
@@ -56,8 +53,9 @@ fn the_trials_regressions_match_brms() {
 }
 
 #[test]
+#[ignore = "needs outside data"]
 fn the_smooth_has_the_basis_of_brms() {
-    let Some(folder) = reference("hfno") else { return };
+    let folder = reference("hfno");
     let rows = read_csv(&folder.join("smooth_basis.csv"));
     let smooth = Smooth::new("x", &rows.iter().map(|row| number(row, "co2_baseline")).collect::<Vec<_>>(), 20).unwrap();
     // The columns' order and signs are free, but the prior covariance that they imply is not.
@@ -73,8 +71,9 @@ fn the_smooth_has_the_basis_of_brms() {
 }
 
 #[test]
+#[ignore = "needs outside data"]
 fn the_trials_curves_have_both_modes() {
-    let (Some(folder), scratch) = (reference("hfno"), Scratch::new()) else { return };
+    let (folder, scratch) = (reference("hfno"), Scratch::new());
     let columns = "--response co2 --time time --id id --group hfno --covariates osa,crt";
     assert!(
         scratch
@@ -112,8 +111,9 @@ fn the_trials_curves_have_both_modes() {
 }
 
 #[test]
+#[ignore = "needs outside data"]
 fn auto_matches_posteriordb() {
-    let (Some(folder), scratch) = (reference("posteriordb"), Scratch::new()) else { return };
+    let (folder, scratch) = (reference("posteriordb"), Scratch::new());
     let targets = "['eight_schools', 'arK', 'garch', 'gp_pois_regr', 'kilpisjarvi_mod', 'low_dim_gauss_mix']";
     scratch.write(
         "bench.toml",
