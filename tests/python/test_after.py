@@ -268,4 +268,6 @@ def test_calibration_sets_each_group_s_share_beside_its_fitted_chance(scratch):
     assert found[["predicted", "observed"]].to_numpy() == pytest.approx(expected[["chance", "y"]].to_numpy())
     wilson = [stats.binomtest(round(40 * share), 40).proportion_ci(method="wilson") for share in expected.y]
     assert found[["conf_low", "conf_high"]].to_numpy() == pytest.approx(np.array(wilson))
+    scratch("simnuts fit regression data.csv --formula 'y ~ x' --family binomial --ml-only --out trials")
+    assert list(scratch.table("trials/calibration").observed) == list(found.observed)
     assert table.query("method == 'logistic'").predicted.to_numpy() == pytest.approx(expected.chance, abs=0.02)

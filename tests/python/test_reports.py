@@ -42,7 +42,7 @@ WORDS = {
     "factors": ["nested-loop plot", "Fixed settings"],
     "feno": ["alveolar", "log_jaw", "Average effects", "u-nlme has finished", "It lost up to", "lkj"],
     "regression": ["is normal", "penalised spline", "Its priors are", re.escape(HOSTILE)],
-    "binary": ["Marginal effects", "Group effects", "Calibration", "log odds", "ml has finished"],
+    "binary": ["Marginal effects", "Group effects", "Calibration", "log odds", "ml has finished", "its odds ratio"],
     "survival": ["Kaplan", "treatment = 1", "for each log_hazard"],
     "fanova": ["random walks", "Its priors are"],
 }
@@ -187,6 +187,7 @@ def test_back_and_a_reload_keep_the_choices(shell, report):
     choose(page, "Setting", "pattern = 6 (all but log_caw)")
     page.get_by_label("u-hb").uncheck()
     chosen = page.inner_text("main")
+    page.get_by_role("link", name="at the end").click()
     shell("echo away > away.html")
     page.goto((shell.folder / "away.html").as_uri())
     for come_again in (page.go_back, page.reload):
@@ -222,7 +223,7 @@ def test_a_table_comes_out_wide_with_its_text_escaped(shell, report):
 
     table = pd.DataFrame(csv.DictReader(io.StringIO(exported(page, "CSV"))))
     errors = (rows.estimate - 1)[rows.method == methods[0]].groupby(level="shift")
-    assert list(table["shift"]) == ["-1", "2"] and "method number 3" not in table and len(table.columns) == 3 + 2 * 15
+    assert list(table["shift"]) == ["-1", "2"] and "method number 3" not in table and len(table.columns) == 4 + 2 * 15
     assert table[f"'{methods[0]}"].astype(float).to_numpy() == pytest.approx(errors.mean(), abs=0.006)
     assert table[f"'{methods[0]} mcse"].astype(float).to_numpy() == pytest.approx(errors.sem(), abs=0.006)
     markdown = exported(page, "Markdown").splitlines()[2:]
@@ -236,3 +237,32 @@ def test_a_table_comes_out_wide_with_its_text_escaped(shell, report):
     page.set_viewport_size({"width": A4_WIDTH, "height": 1000})
     page.emulate_media(media="print")
     assert overhang(page) <= 0
+
+
+def test_the_subsets_and_an_axis_with_one_value(shell, report):
+    shell('cp -R "$REPO/tests/data/format-1-shards" old && simnuts report old')
+    page = report("old")
+    choose(page, "Measure", "Convergence (%)")
+    own = shown_table(page)
+    choose(page, "Replicates", "the data sets on which all methods converged")
+    assert shown_table(page).equals(own) and "over all fits" in exported(page, "Markdown")
+
+    shell(
+        """simnuts run "$REPO/sim-configs/feno-design.toml" --methods u-nlme --scenarios 2 --replicates 3 --out one"""
+    )
+    assert re.search(r"Fixed settings.*participants\s+500", report("one").inner_text("main"), re.DOTALL)
+
+
+def test_uneven_grids_do_not_mislead(shell, report):
+    grid = pd.MultiIndex.from_product([[-2, -1, 0, 1, 2], range(1, 10), range(1, 5), ["a", "b"]])
+    rows = grid.to_frame(name=["shift", "n", "replicate", "method"]).query("method == 'a' or n > 1")
+    rows = rows.assign(parameter="x", truth=rows["shift"], estimate=rows["shift"] + rows.replicate / 9, std_error=0.3)
+    rows.assign(spread=rows.n * 2).to_csv(shell.folder / "uneven.csv", index=False)
+    printed = shell("simnuts summarize uneven.csv --axes shift,n,spread --out uneven")
+    assert re.search(r"a +x +45 ", printed) and re.search(r"b +x +40 ", printed)
+    page = report("uneven")
+    choose(page, "Horizontal axis", "n")
+    assert "spread in step: 2; 4; 6" in page.locator("h3 small:visible").first.inner_text()
+    choose(page, "Horizontal axis", "shift")
+    lines = page.locator("figure:visible", has_text="Power").locator(".panels path[data-series='0'][stroke-width='4']")
+    assert lines.count() == 2

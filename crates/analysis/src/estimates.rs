@@ -52,6 +52,8 @@ pub const SUMMARY_COLUMNS: [&str; 9] =
 
 /// The note that holds a table's [`Layout`], as JSON.
 const LAYOUT: &str = "layout";
+/// The fits that a measure may be over: a method's own that converged, or those of the data sets on which all did.
+pub const SUBSETS: [&str; 2] = ["own", "common"];
 
 /// Where a table has the columns whose names an axis may have taken. Any further column is an axis.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -52,6 +52,12 @@ pub enum Figure {
     /// The columns `observed` and `fitted` of a further `table` along `x`, on log scales. There is a panel for each
     /// value of `by`, which is called a `unit`.
     Fitted { caption: String, table: String, by: String, unit: String, x: String, labels: [String; 2] },
+    /// Estimates in order of size, from a `table` with the columns `group`, `term` and `level`.
+    Groups { table: String },
+    /// Each `curve` of a `table` along `time`, with its band and the column `kaplan_meier`.
+    Survival { table: String },
+    /// The column `observed` of a `table`, with its interval and its `n`, against `predicted`.
+    Calibration { table: String },
 }
 
 impl Figure {
@@ -86,7 +92,10 @@ impl Figure {
         match self {
             Self::Forest { .. } => ["", ""],
             Self::Bands { table, title, .. } => [table, title],
-            Self::Fitted { table, .. } => [table, ""],
+            Self::Fitted { table, .. }
+            | Self::Groups { table }
+            | Self::Survival { table }
+            | Self::Calibration { table } => [table, ""],
         }
     }
 

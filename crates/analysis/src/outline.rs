@@ -29,21 +29,25 @@ pub struct OutlinedMethod {
     pub name: String,
     /// The registered method or the function. `None` for estimates from another program.
     pub method: Option<String>,
-    /// Each option that has a value.
-    pub options: Vec<(String, String)>,
-    /// The fits that have been asked for, over all scenarios.
+    /// The options that have a value, as `name = value; …`.
+    pub options: String,
+    /// Its fits over all scenarios that are done.
+    pub done: u64,
+    /// Those that have been asked for.
     pub asked: u64,
 }
 
 /// The part of a study's design that its summary's rows do not show.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Outline {
-    /// The settings that are not axes, with their values.
+    /// The settings that all scenarios share, with their values.
     pub fixed: Vec<(String, String)>,
     /// The methods.
     pub methods: Vec<OutlinedMethod>,
-    /// The fewest and the most replicates that a scenario has been asked for.
-    pub replicates: [u64; 2],
+    /// The fewest and the most replicates of a method in a scenario that are done.
+    pub done: [u64; 2],
+    /// The same of those that have been asked for.
+    pub asked: [u64; 2],
     /// The versions of the program that computed the fits.
     pub versions: Vec<String>,
     /// Whether it is of a table of estimates, which has no generator and no seed.

@@ -51,6 +51,11 @@ function readOut(event) {
   if (!output.hidden) output.textContent = title.textContent;
 }
 
+// Following the link would put its target in the address, in place of the choices.
+document.querySelector("a[href='#design']")?.addEventListener("click", (event) => {
+  event.preventDefault();
+  document.getElementById("design").scrollIntoView();
+});
 document.addEventListener("change", remember);
 document.addEventListener("pointerover", readOut);
 for (const type of ["pageshow", "hashchange"]) window.addEventListener(type, recall);

@@ -60,7 +60,7 @@ pub(crate) fn figure_for(
 ) -> Result<Markup> {
     Ok(html! {
         @if !panels.is_empty() {
-            figure {
+            figure.small[panels.len() == 1 && width == SMALL.0] {
                 h3 { span { b { (title) } " " small { (setting) } } button.save type="button" { "Save SVG" } }
                 .legend { @for (series, label) in legend { (legend_entry(*series, label)) } }
                 .panels.wide[width == WIDE.0] role="img" aria-label=(title) { @for panel in panels { (panel.draw(width, height)?) } }

@@ -58,14 +58,14 @@ function combine(figure, title, setting) {
 }
 
 // Long enough to tell figures apart by eye, and short enough for any file system.
-const brief = (text) => [...text].slice(0, 32).join("");
+const brief = (text) => [...text].slice(0, 24).join("");
 
 all("button.save").forEach((button, index) => {
   button.addEventListener("click", () => {
     const figure = button.closest("figure");
     const [title, own] = ["h3 b", "h3 small"].map((part) => figure.querySelector(part).textContent);
     const drawing = combine(figure, title, [document.title, own].filter(Boolean).join(". "));
-    save([brief(title), brief(own), `figure ${index + 1}`], "svg", "image/svg+xml", drawing);
+    save([brief(document.title.replace(/^.*?: /, "")), brief(title), brief(own), `figure ${index + 1}`], "svg", "image/svg+xml", drawing);
   });
 });
 
@@ -74,22 +74,23 @@ const oneLine = (text) => text.replace(/[\s\p{Cc}]+/gu, " ");
 const LATEX = { "\\": "\\textbackslash{}", "~": "\\textasciitilde{}", "^": "\\textasciicircum{}", "<": "\\textless{}",
   ">": "\\textgreater{}", "|": "\\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}" };
 
-// Each takes the caption, the rows with the header first, and how many columns hold labels.
+// Each takes the caption's parts, of which the first names the measure, the rows with the header first, and how many columns hold labels.
 const FORMATS = {
-  csv(_, [header, ...rows], labels) {
+  csv([measure], [header, ...rows], labels) {
     // A spreadsheet would run text that starts like a formula.
     const inert = (text) => (/^\s*[=+\-@]/.test(text) && !isNumber(text) ? `'${text}` : text);
     const field = (text) => (/[",\n\r]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text);
     const apart = (row, split) => [...row.slice(0, labels), ...row.slice(labels).flatMap(split)];
     const numbers = (cell) => [cell.split(" ")[0], cell.match(/\((.*)\)/)?.[1] ?? ""];
-    const lines = [apart(header, (name) => [name, `${name} mcse`]), ...rows.map((row) => apart(row, numbers))];
+    const names = ["measure", ...apart(header, (name) => [name, `${name} mcse`])];
+    const lines = [names, ...rows.map((row) => [measure, ...apart(row, numbers)])];
     return lines.map((row) => row.map(inert).map(field).join(","));
   },
   md(caption, [header, ...rows], labels) {
     const escape = (text) => oneLine(text).replace(/[\\`*_[\]<>|~$&#!^@]/g, "\\$&");
     const line = (cells) => `| ${cells.join(" | ")} |`;
     const rule = line(header.map((_, k) => (k < labels ? ":--" : "--:")));
-    return [escape(caption), "", line(header.map(escape)), rule, ...rows.map((row) => line(row.map(escape)))];
+    return [escape(caption.join("")), "", line(header.map(escape)), rule, ...rows.map((row) => line(row.map(escape)))];
   },
   tex(caption, [header, ...rows], labels) {
     const escape = (text) => oneLine(text).replace(/[\\~^<>|[\]*&%$#_{}]/g, (own) => LATEX[own] ?? `\\${own}`);
@@ -98,7 +99,7 @@ const FORMATS = {
     return [
       "% It needs \\usepackage{booktabs,longtable}.",
       `\\begin{longtable}{${header.map((_, k) => (k < labels ? "l" : "r")).join("")}}`,
-      `\\caption{${escape(caption)}} \\\\`,
+      `\\caption{${escape(caption.join(""))}} \\\\`,
       ...["\\toprule", line(header.map(escape)), "\\midrule", "\\endhead"],
       ...rows.map((row) => line(row.map(cell))),
       ...["\\bottomrule", "\\end{longtable}"],
@@ -110,7 +111,7 @@ for (const button of all("button[data-format]")) {
   button.addEventListener("click", () => {
     const [table, format] = [document.querySelector("#numbers table"), button.dataset.format];
     const rows = all("tr", table).filter(isShown).map((row) => [...row.cells].filter(isShown).map((cell) => cell.textContent));
-    const caption = all("caption > *", table).filter(isShown).map((part) => part.textContent).join(" ");
+    const caption = all("caption > *", table).filter(isShown).map((part) => part.textContent);
     const lines = FORMATS[format](caption, rows, all("th.label", table).length);
     const measure = document.querySelector("[name=measure]").selectedOptions[0].textContent;
     save([brief(document.title), brief(measure), location.hash], format, "text/plain;charset=utf-8", `${lines.join("\n")}\n`);

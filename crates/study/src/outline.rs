@@ -7,13 +7,13 @@ use simnuts_analysis::{
     options::{describe, set_path},
 };
 
-use crate::{config::Settings, manifest::Manifest};
+use crate::{Folder, config::Settings, manifest::MethodEntry};
 
 /// A setting can be a large matrix, and `study.json` has it whole.
 const MOST_CHARACTERS: usize = 600;
 
 /// Each setting that has a value, as text.
-pub(crate) fn assignments(settings: &Settings) -> Vec<(String, String)> {
+fn assignments(settings: &Settings) -> Vec<(String, String)> {
     let is_empty = |value: &Value| ["", "[]", "{}"].contains(&&*describe(value));
     let text = |value: &Value| match describe(value) {
         long if long.chars().count() > MOST_CHARACTERS => long.chars().take(MOST_CHARACTERS).chain(['…']).collect(),
@@ -22,35 +22,45 @@ pub(crate) fn assignments(settings: &Settings) -> Vec<(String, String)> {
     settings.iter().filter(|own| !is_empty(own.1)).map(|(name, value)| (name.clone(), text(value))).collect()
 }
 
-impl Manifest {
-    /// `versions` are those that computed its fits.
-    pub fn outline(&self, versions: Vec<String>) -> Outline {
-        let planned = self.scenarios.iter().filter(|own| !own.plans.is_empty()).collect_vec();
+/// The same as one text.
+pub(crate) fn listed(settings: &Settings) -> String {
+    assignments(settings).iter().map(|(name, value)| format!("{name} = {value}")).join("; ")
+}
+
+impl Folder {
+    pub(crate) fn outline(&self) -> Outline {
+        let manifest = &self.manifest;
+        let planned = manifest.scenarios.iter().filter(|own| !own.plans.is_empty()).collect_vec();
         let mut fixed = planned.first().map(|own| own.settings.clone()).unwrap_or_default();
-        self.axes.iter().for_each(|axis| set_path(&mut fixed, axis, None));
+        manifest.axes.iter().for_each(|axis| set_path(&mut fixed, axis, None));
         // A setting that is no axis can follow from one.
         let is_shared = |name: &String| {
             let has_axis =
-                self.axes.iter().any(|axis| axis.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')));
+                manifest.axes.iter().any(|axis| axis.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')));
             has_axis || planned.iter().map(|own| own.settings.get(name)).all_equal()
         };
         fixed.retain(|name, _| is_shared(name));
-        let methods = self.methods.iter().map(|own| OutlinedMethod {
-            name: own.name.clone(),
-            method: own.method.clone(),
-            options: assignments(self.options.get(&own.name).unwrap_or(&own.options))
-                .into_iter()
-                .filter(|(name, value)| value != "false" || own.options.contains_key(name))
-                .collect(),
-            asked: self.plans().filter(|plan| *plan.1 == own.name).map(|plan| u64::from(plan.2.replicates)).sum(),
-        });
-        let replicates =
-            self.plans().map(|plan| u64::from(plan.2.replicates)).minmax().into_option().unwrap_or_default();
+        let progress = self.progress().map(|own| (own.method, own.done, own.done + own.missing.count())).collect_vec();
+        let method = |entry: &MethodEntry| {
+            let mut options = manifest.options.get(&entry.name).unwrap_or(&entry.options).clone();
+            // A switch that is off by default says nothing.
+            options.retain(|name, value| *value != false || entry.options.contains_key(name));
+            let own = progress.iter().filter(|own| own.0 == entry.name);
+            let (done, asked) = (own.clone().map(|own| own.1).sum(), own.map(|own| own.2).sum());
+            OutlinedMethod {
+                name: entry.name.clone(),
+                method: entry.method.clone(),
+                options: listed(&options),
+                done,
+                asked,
+            }
+        };
         Outline {
             fixed: assignments(&fixed),
-            methods: methods.collect(),
-            replicates: replicates.into(),
-            versions,
+            methods: manifest.methods.iter().map(method).collect(),
+            done: progress.iter().map(|own| own.1).minmax().into_option().unwrap_or_default().into(),
+            asked: progress.iter().map(|own| own.2).minmax().into_option().unwrap_or_default().into(),
+            versions: self.builds().into_iter().map(|own| own.version.clone()).dedup().collect(),
             is_imported: false,
         }
     }

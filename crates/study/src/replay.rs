@@ -39,8 +39,7 @@ impl Replay<'_> {
         let replicate = self.study.replicate(0, number);
         replicate.check()?;
         let (generator, entries) = (&self.study.config.generator, self.study.methods.iter().map(|own| &own.entry));
-        let settings = crate::outline::assignments(&self.study.scenarios[0].prepared.settings.all);
-        let settings = settings.iter().map(|(name, value)| format!("{name} = {value}")).collect::<Vec<_>>().join("; ");
+        let settings = crate::outline::listed(&self.study.scenarios[0].prepared.settings.all);
         let mut analysis = Analysis {
             subject: generator.clone(),
             statement: format!(

@@ -6,7 +6,10 @@ use std::{borrow::Cow, collections::BTreeSet, ops::Range, path::Path};
 
 use anyhow::Result;
 use itertools::Itertools;
-use simnuts_analysis::{Outline, estimates::EstimateRows};
+use simnuts_analysis::{
+    Outline,
+    estimates::{EstimateRows, SUBSETS},
+};
 use simnuts_store::{Column, Frame, Labels, ParquetWriter, lock_folder, write_parquet_in_batches};
 
 use crate::{
@@ -20,7 +23,6 @@ use crate::{
 
 const ROWS_PER_GROUP: usize = 1 << 18;
 pub(crate) const EVERY_REPLICATE: Range<u32> = 1..MAX_REPLICATES + 1;
-const SUBSETS: [&str; 2] = ["own", "common"];
 
 /// Who is blamed in `outcomes.parquet` for a replicate with no data. No method can have this name.
 pub(crate) const GENERATOR: &str = "<generator>";
@@ -250,7 +252,6 @@ impl Folder {
         // Other processes may have added to the folder since it was opened.
         *self = Self::open(&self.path)?;
         let extras = self.manifest.plans().flat_map(|(_, _, plan)| self.index.extras(plan.series)).cloned().collect();
-        let outline = self.manifest.outline(self.builds().into_iter().map(|own| own.version.clone()).dedup().collect());
-        write_tables(&self.path, &self.manifest, self, extras, &self.contents(), &outline)
+        write_tables(&self.path, &self.manifest, self, extras, &self.contents(), &self.outline())
     }
 }

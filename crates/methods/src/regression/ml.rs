@@ -6,7 +6,7 @@ use simnuts_analysis::{Context, Estimate, Fit, Problem};
 use simnuts_models::regression::{Regression, after::Margins, ml};
 use statrs::function::{beta::beta_reg, erf::erfc};
 
-use super::groups_table;
+use super::{add_calibration, add_groups};
 
 /// Two-sided, from Student's t or, without degrees of freedom, from the normal distribution.
 fn p_value(statistic: f64, freedom: f64) -> f64 {
@@ -60,8 +60,7 @@ pub fn fit(model: &Regression, margins: Option<&Margins>, context: &Context) -> 
         fit.problem = Some(Problem::from("the search for a maximum did not converge").advising("Try a simpler model."));
     }
     if context.wants_tables {
-        fit.tables
-            .extend(model.calibration(std::slice::from_ref(&found.values), context).map(|own| ("calibration", own)));
+        add_calibration(&mut fit, model, std::slice::from_ref(&found.values), context);
     }
     if !model.groups.is_empty() {
         fit = fit.with_extra("singular", vec![f64::from(!found.singular.is_empty()); count]);
@@ -75,7 +74,7 @@ pub fn fit(model: &Regression, margins: Option<&Margins>, context: &Context) -> 
                 .iter()
                 .zip(&found.values.effects)
                 .flat_map(|(term, own)| Vec::from(term.unscale(own).data));
-            fit.tables.push(groups_table(model, &effects.map(Estimate::point).collect_vec()));
+            add_groups(&mut fit, model, &effects.map(Estimate::point).collect_vec());
         }
     }
     Ok(fit)

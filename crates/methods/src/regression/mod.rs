@@ -12,7 +12,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use simnuts_analysis::{Band, Context, Design, Estimate, Figure, Fit, Generator, Method, Registry};
 use simnuts_models::regression::{
-    Kind, Regression, RegressionCalibration, RegressionPosterior, RegressionPriors, Response,
+    Kind, Regression, RegressionCalibration, RegressionPosterior, RegressionPriors, Response, Values,
     simulation::RegressionScenario,
 };
 use simnuts_sampler::History;
@@ -47,7 +47,7 @@ fn fit_asking(
         fit.remarks.extend(
             model.separation(&values).map(|cause| format!("There is {cause}, so its size depends on the prior.")),
         );
-        fit.tables.extend(model.calibration(&values, context).map(|table| ("calibration", table)));
+        add_calibration(&mut fit, model, &values, context);
         let derived = run.derived.iter().map(|(_, summary)| estimate_from(summary)).collect_vec();
         let (of_smooths, of_groups) = derived.split_at(model.smooths.iter().map(|own| own.grid().len()).sum());
         if !model.smooths.is_empty() {
@@ -55,7 +55,9 @@ fn fit_asking(
             fit.figures.push(figure_of_smooths(&table));
             fit.tables.push(("smooths", table));
         }
-        fit.tables.extend((!model.groups.is_empty()).then(|| groups_table(model, of_groups)));
+        if !model.groups.is_empty() {
+            add_groups(&mut fit, model, of_groups);
+        }
         asked.answer(model, &posterior, &run, &mut fit, context)?;
         let (mut rng, Response { outcome, levels, .. }) = (side_stream(context), &model.response);
         let replicate = |x: &[f64], _: &[f64]| model.simulate(&posterior.values(x), &mut rng);
@@ -64,6 +66,7 @@ fn fit_asking(
             fit.tables.push(("baseline", intervals.with("start", Column::Float(model.knots.clone()))));
             let values = run.thinned_positions(DRAWS_OF_A_CURVE).map(|x| posterior.values(x)).collect_vec();
             fit.tables.push(("survival", model.survival(&values, context)));
+            fit.figures.push(Figure::Survival { table: "survival".into() });
         } else {
             fit.tables.push(predictive_table(&run, &model.name, outcome.clone(), levels, replicate));
         }
@@ -110,13 +113,21 @@ fn with_diagnostics(frame: Frame, estimates: &[Estimate]) -> Frame {
 }
 
 /// `estimates` are for each term, each of its groups, and each of its columns.
-fn groups_table(model: &Regression, estimates: &[Estimate]) -> (&'static str, Frame) {
+fn add_groups(fit: &mut Fit, model: &Regression, estimates: &[Estimate]) {
     let rows = model.groups.iter().flat_map(|term| itertools::iproduct!([&term.name], &term.levels, &term.columns));
     let frame = Frame::default()
         .with("group", Column::texts(rows.clone().map(|own| own.0)))
         .with("level", Column::texts(rows.clone().map(|own| own.1)))
         .with("term", Column::texts(rows.map(|own| own.2)));
-    ("groups", with_diagnostics(frame, estimates))
+    fit.tables.push(("groups", with_diagnostics(frame, estimates)));
+    fit.figures.push(Figure::Groups { table: "groups".into() });
+}
+
+fn add_calibration(fit: &mut Fit, model: &Regression, draws: &[Values], context: &Context) {
+    if let Some(table) = model.calibration(draws, context) {
+        fit.tables.push(("calibration", table));
+        fit.figures.push(Figure::Calibration { table: "calibration".into() });
+    }
 }
 
 fn smooths(model: &Regression, estimates: &[Estimate]) -> Frame {

@@ -90,7 +90,9 @@ fn of_a_trial(setting: &str) -> Option<&'static str> {
 pub(crate) fn explain(subject: &str, term: Term) -> Option<String> {
     let text = match (subject, term) {
         (_, Term::Method("regression")) => "A Bayesian regression.",
-        (_, Term::Method("ml")) => "The regression by least squares, REML or maximum likelihood, with no priors.",
+        (_, Term::Method("ml")) => {
+            "The regression by least squares, REML or maximum likelihood (partial, for a hazard), with no priors."
+        }
         // A fit's statement has said that already.
         ("regression", Term::Method(name)) if Family::ALL.map(Family::name).contains(&name) => {
             "The posterior of that model."

@@ -1,7 +1,7 @@
 //! The report of one data set: estimates and curves.
 
 mod checks;
-mod regression;
+mod further;
 mod words;
 
 use std::path::Path;
@@ -60,7 +60,7 @@ fn forest(
         );
         Panel::new(*title, x, Axis::categories("", lines.iter().rev().map(|line| line.0)), marks)
     };
-    let width = if panels.len() % 3 == 0 { SMALL.0 } else { LARGE.0 };
+    let width = if panels.len().is_multiple_of(3) { SMALL.0 } else { LARGE.0 };
     let caption = "Estimates with their intervals, for one unit of a number or against a category's reference level.";
     let [title, caption] = heading.as_ref().map_or(["Effects", caption], |own| own.each_ref().map(String::as_str));
     // Not every method has every kind of effect.
@@ -139,6 +139,9 @@ pub(crate) fn page(folder: &Path, unlisted: Unlisted, explain: Explain) -> Resul
                 let panels = panels.iter().map(|band| banded(&table, x, band)).collect::<Result<Vec<_>>>()?;
                 results.push(page::figure(title, caption, &[], &panels, LARGE)?);
             }
+            Figure::Groups { table } => results.extend(own(table)?.as_ref().map(further::group_effects).transpose()?),
+            Figure::Survival { table } => results.extend(own(table)?.as_ref().map(further::survival).transpose()?),
+            Figure::Calibration { table } => fits.extend(own(table)?.as_ref().map(checks::calibration).transpose()?),
             Figure::Fitted { caption, table, by, unit, x, labels } => {
                 let Some(table) = own(table)? else { continue };
                 let legend = [page::numbered(&methods), vec![(INK, "measured".into())]].concat();
@@ -147,11 +150,11 @@ pub(crate) fn page(folder: &Path, unlisted: Unlisted, explain: Explain) -> Resul
             }
         }
     }
-    let calibration = own("calibration")?;
+    // Two shares say little beside a calibration plot.
+    let is_calibrated = figures.iter().any(|own| matches!(own, Figure::Calibration { .. }));
     let checks = html! {
         @for figure in fits { (figure) }
-        @if let Some(table) = &calibration { (checks::calibration(table)?) }
-        @else if let Some(table) = own("predictive")? { (checks::predictive(&table)?) }
+        @if let Some(table) = own("predictive")?.filter(|_| !is_calibrated) { (checks::predictive(&table)?) }
         @if let Some(draws) = own("draws")? { (checks::chains(&draws, estimates)?) }
     };
     let body = html! {
@@ -160,10 +163,8 @@ pub(crate) fn page(folder: &Path, unlisted: Unlisted, explain: Explain) -> Resul
         (words::model(folder, estimates, explain)?)
         h2 { "Results" }
         @for figure in results { (figure) }
-        @if let Some(table) = own("survival")? { (regression::survival(&table)?) }
         (page::table(&tables::estimates(estimates)?))
         @if let Some(table) = own("hypotheses")? { (page::table(&tables::hypotheses(&table))) }
-        @if let Some(table) = own("groups")? { (regression::group_effects(&table)?) }
         @if !checks.0.is_empty() { h2 { "Checks" } (checks) }
     };
     Ok(page::document(estimates.note("title"), body))

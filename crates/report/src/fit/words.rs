@@ -15,6 +15,7 @@ const STAN_PROGRAM: &str = "program.stan.txt";
 pub(super) fn verdicts(estimates: &Frame) -> Result<Markup> {
     let [status, message, rhat, bulk, tail] =
         columns(estimates, ["status", "message", "rhat", "ess_bulk", "ess_tail"])?;
+    let algorithm = estimates.column("algorithm")?;
     let by_method = groups(estimates, "method", 0..estimates.rows())?;
     let most = |name: &str, rows: &[usize]| {
         estimates.columns.get(name).map_or(0.0, |column| rows.iter().map(|&row| column.number(row)).fold(0.0, f64::max))
@@ -26,7 +27,7 @@ pub(super) fn verdicts(estimates: &Frame) -> Result<Markup> {
             @let (message, lost, is_singular) = (message.text(rows[0]), most("lost", rows), most("singular", rows) > 0.0);
             @match &*status.text(rows[0]) {
                 "ok" if worst_rhat.is_nan() => p.good[lost == 0.0 && !is_singular].bad[lost > 0.0 || is_singular] {
-                    strong { (method) " has finished. " }
+                    strong { (method) " has finished" @if !algorithm.text(rows[0]).is_empty() { ", by " (algorithm.text(rows[0])) } ". " }
                     @if lost > 0.0 { "It lost up to " (counted(lost as u64, "participant")) ", which can bias its estimates." }
                     @else if is_singular { "Its fit is singular: some group effects have an sd of 0 or a correlation of ±1." }
                     @else { "It does not sample, so it has no chains to check." }

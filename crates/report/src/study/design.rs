@@ -13,55 +13,47 @@ use crate::{columns, groups, page, tables::short};
 const MOST_VALUES: usize = 30;
 const MOST_REMARKS: usize = 1000;
 
-/// The replicates that each method has analysed, in each scenario.
-fn done(results: &Results) -> Result<Vec<Vec<u64>>> {
-    let [subset, measure, method, n] = columns(results.summary, ["subset", "measure", "method", "n"])?;
-    let mut done = vec![vec![0; results.grid.scenarios.len()]; results.methods.len()];
-    for (scenario, (_, rows)) in results.grid.scenarios.iter().enumerate() {
-        for &row in rows.iter().filter(|&&row| measure.text(row) == "convergence" && subset.text(row) == "own") {
-            if let Some(place) = results.methods.iter().position(|&name| name == method.text(row)) {
-                done[place][scenario] = done[place][scenario].max(n.number(row) as u64);
-            }
-        }
+/// The fits of each method in each scenario, for a summary whose outline does not count them.
+fn counts(results: &Results) -> Result<Vec<u64>> {
+    let [subset, measure, n] = columns(results.summary, ["subset", "measure", "n"])?;
+    let mut counts = Vec::new();
+    for (_, rows) in &results.grid.scenarios {
+        let own = rows.iter().copied().filter(|&row| measure.text(row) == "convergence" && subset.text(row) == "own");
+        counts.extend(groups(results.summary, "method", own)?.values().map(|rows| n.number(rows[0]) as u64));
     }
-    Ok(done)
+    Ok(counts)
 }
 
 /// `1,000`, or `200 to 1,000`.
-fn range(counts: impl Iterator<Item = u64>) -> String {
-    let (least, most) = counts.minmax().into_option().unwrap_or_default();
+fn range(counts: impl IntoIterator<Item = u64>) -> String {
+    let (least, most) = counts.into_iter().minmax().into_option().unwrap_or_default();
     [least, most].into_iter().dedup().map(|count| counted(count, "")).join(" to ")
 }
 
-fn assignments(settings: &[(String, String)]) -> String {
-    settings.iter().map(|(name, value)| format!("{name} = {value}")).join("; ")
-}
-
 /// A line for the top of the page, which warns if the study is not finished.
-pub(super) fn headline(results: &Results, outline: &Outline) -> Result<Markup> {
-    let done = done(results)?;
-    let (fits, asked) = (done.iter().flatten().sum::<u64>(), outline.methods.iter().map(|own| own.asked).sum::<u64>());
-    Ok(html! {
+pub(super) fn headline(results: &Results, outline: &Outline) -> Markup {
+    let (done, asked) = outline.methods.iter().fold((0, 0), |sums, own| (sums.0 + own.done, sums.1 + own.asked));
+    html! {
         p {
-            (counted(results.grid.scenarios.len(), "scenario")) ", " (counted(results.methods.len(), "method")) " and "
-            (counted(fits, "fit")) ". The design is " a href="#design" { "at the end" } "."
+            (counted(results.grid.scenarios.len(), "scenario")) " and " (counted(results.summary.note("methods").lines().count(), "method"))
+            ". The design is " a href="#design" { "at the end" } "."
         }
-        @if fits < asked {
-            p.bad { "These are " (counted(fits, "")) " of the " (counted(asked, "fit")) " that were asked for. The others are not done yet, or their generator failed." }
-        }
-    })
+        @if done < asked { p.bad { "The study is not finished: " (counted(done, "")) " of its " (counted(asked, "fit")) " are done." } }
+    }
 }
 
 pub(super) fn section(results: &Results, outline: &Outline, explain: Explain) -> Result<Markup> {
-    let (summary, generator, done) = (results.summary, results.summary.note("generator"), done(results)?);
+    let (summary, generator) = (results.summary, results.summary.note("generator"));
+    let replicates = if outline.methods.is_empty() {
+        format!("{} in each scenario", range(counts(results)?))
+    } else {
+        format!("{} done in each scenario, of {} asked for", range(outline.done), range(outline.asked))
+    };
     let meaning = |term: Term| html! { @if let Some(text) = explain(generator, term) { " " small { "— " (text) } } };
     let margin = Some(summary.note("margin")).filter(|&margin| margin != "0");
     let mut general = vec![
         (if outline.is_imported { "Source" } else { "Generator" }, html! { (generator) (meaning(Term::Generator)) }),
-        (
-            "Replicates",
-            html! { (range(done.iter().flatten().copied())) " done in each scenario" @if outline.replicates[1] > 0 { ", of " (range(outline.replicates.into_iter())) " asked for" } },
-        ),
+        ("Replicates", html! { (replicates) }),
         ("Intervals", html! { (short(100.0 * results.level, 4)) "%" }),
         ("Test", html! { (summary.note("test")) @if let Some(margin) = margin { ", with a margin of " (margin) } }),
     ];
@@ -74,11 +66,12 @@ pub(super) fn section(results: &Results, outline: &Outline, explain: Explain) ->
         let values = (0..own.values.len().min(MOST_VALUES)).map(|place| own.explained(place)).join("; ");
         (own.name, html! { (values) @if own.values.len() > MOST_VALUES { "; …" } (meaning(Term::Setting(own.name))) })
     });
-    let fixed = outline.fixed.iter().map(|(name, value)| {
+    let constants = results.grid.constants.iter().filter_map(|own| Some((own.name, own.values.first()?)));
+    let fixed = constants.chain(outline.fixed.iter().map(|(name, value)| (&**name, value))).map(|(name, value)| {
         let value = with_meaning(value, explain(generator, Term::Value(name, value)).as_deref());
-        (&**name, html! { (value) (meaning(Term::Setting(name))) })
+        (name, html! { (value) (meaning(Term::Setting(name))) })
     });
-    let methods = results.methods.iter().zip(&done).map(|(&name, done)| {
+    let methods = summary.note("methods").lines().map(|name| {
         let listed = outline.methods.iter().find(|own| own.name == name);
         let kind = listed.map_or((!outline.is_imported).then_some(name), |own| own.method.as_deref());
         let text = html! {
@@ -86,10 +79,10 @@ pub(super) fn section(results: &Results, outline: &Outline, explain: Explain) ->
                 None => "Estimates from another program. ",
                 Some(kind) => { @if kind != name { (kind) ". " } @if let Some(text) = explain(generator, Term::Method(kind)) { (text) " " } },
             }
-            small {
-                @if let Some(own) = listed.filter(|own| !own.options.is_empty()) { "Options: " (assignments(&own.options)) ". " }
-                (counted(done.iter().sum::<u64>(), "fit")) @if let Some(own) = listed { " of " (counted(own.asked, "")) } "."
-            }
+            @if let Some(own) = listed { small {
+                @if !own.options.is_empty() { "Options: " (own.options) ". " }
+                (counted(own.done, "")) " of " (counted(own.asked, "fit")) " done."
+            } }
         };
         (name, text)
     });
@@ -109,7 +102,7 @@ pub(super) fn section(results: &Results, outline: &Outline, explain: Explain) ->
         ("Settings that vary", varied.collect_vec()),
         ("Fixed settings", fixed.collect()),
         ("Methods", methods.collect()),
-        ("Parameters", parameters.collect()),
+        ("Parameters", parameters.filter(|own| !own.1.0.is_empty()).collect()),
     ];
     let hidden = summary.note("focus").lines().count().saturating_sub(results.parameters.len());
     Ok(html! {

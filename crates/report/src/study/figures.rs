@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// The measures that get a figure, besides those of extra numbers.
-const DRAWN: [&str; 7] = ["relative_bias", "bias", "coverage", "power", "ci_length", "type_1_error", "convergence"];
+const DRAWN: [&str; 8] =
+    ["relative_bias", "bias", "coverage", "power", "ci_length", "type_1_error", "rmse", "convergence"];
 /// With more scenarios than this along the axis, markers and bars would hide the lines.
 const MOST_MARKED: usize = 120;
 /// Methods stand a little apart, so that their error bars can be told apart: by this share of an axis of numbers, and
@@ -38,10 +39,14 @@ impl Figures<'_> {
         let grid = &self.results.grid;
         let in_turn = (0..scenarios.len()).map(|k| k as f64).collect();
         let Some(Factor { name, column, values, places, .. }) = self.along else {
-            let nest = |own: &Factor| Loop {
-                name: own.name.into(),
-                values: own.values.clone(),
-                places: scenarios.iter().map(|&k| own.places[k]).collect(),
+            let nest = |own: &Factor| {
+                let drawn = scenarios.iter().map(|&k| own.places[k]).sorted().dedup().collect_vec();
+                let places = scenarios.iter().map(|&k| drawn.partition_point(|&place| place < own.places[k])).collect();
+                Loop {
+                    name: own.name.into(),
+                    values: drawn.iter().map(|&place| own.values[place].clone()).collect(),
+                    places,
+                }
             };
             return (Axis::nested(grid.factors.iter().map(nest).collect()), in_turn, false);
         };
@@ -74,11 +79,13 @@ impl Figures<'_> {
         for (method, name) in methods.iter().enumerate().rev() {
             let nudge = spread * ((method as f64 + 0.5) / methods.len() as f64 - 0.5);
             let (mut line, mut bars, mut points) = (Vec::new(), Vec::new(), Vec::new());
-            for (&x, &scenario) in positions.iter().zip(scenarios) {
-                let key = [self.subset, measure, parameter, method, scenario];
-                let Some([value, error]) = self.results.get(key).filter(|own| own[0].is_finite()) else {
-                    // A step must not bridge scenarios that have no value.
-                    marks.extend(self.along.is_none().then(|| Mark::Line(method, std::mem::take(&mut line))));
+            let mut positions = positions.iter().zip(scenarios).peekable();
+            for &scenario in &self.view.scenarios {
+                let x = positions.next_if(|own| *own.1 == scenario).map(|own| *own.0);
+                let found = self.results.get([self.subset, measure, parameter, method, scenario]);
+                let Some((x, [value, error])) = x.zip(found.filter(|own| own[0].is_finite())) else {
+                    // A line must not bridge a scenario that has no value, as power has none at the null.
+                    marks.push(Mark::Line(method, std::mem::take(&mut line)));
                     continue;
                 };
                 let (at, y) = (x + nudge, height(value));
@@ -107,9 +114,10 @@ impl Figures<'_> {
         let ideal = match measures[measure].name {
             "relative_bias" => Some(0.0),
             "bias" => {
-                // Plain bias is for the parameters whose truth is zero throughout.
+                // Plain bias is for the parameters whose truth is zero somewhere.
                 let relative = measures.iter().position(|own| own.name == "relative_bias");
-                panels.retain(|&(k, _)| !relative.is_some_and(|relative| has(relative, k)));
+                let count = |measure: usize, parameter: usize| self.values(measure, parameter).count();
+                panels.retain(|&(k, _)| relative.is_none_or(|relative| count(relative, k) < count(measure, k)));
                 Some(0.0)
             }
             "coverage" => Some(100.0 * level),
@@ -131,6 +139,7 @@ impl Figures<'_> {
         let nominal =
             ideal.map_or(String::new(), |level| format!(" The dashed line is the ideal, {}.", short(level, 4)));
         let panels = panels.into_iter().map(|(k, title)| self.panel(title, [measure, k], ideal)).collect_vec();
+        let setting = if measures[measure].counts_all_fits() { &self.view.label } else { setting };
         page::figure_for(
             setting,
             measures[measure].title,

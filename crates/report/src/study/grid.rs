@@ -3,13 +3,25 @@
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
-use simnuts_analysis::{Explain, Term};
+use simnuts_analysis::{
+    Explain, Term,
+    estimates::{FIXED_COLUMNS, SUMMARY_COLUMNS},
+};
 use simnuts_store::{Column, Frame};
 
 use crate::{groups, tables};
 
 /// From this many settings that vary, the page opens at the nested-loop plot.
 const MANY_FACTORS: usize = 3;
+
+/// An axis as its config names it, where the prefix that keeps it apart in the summary is not needed on the page.
+fn as_configured(name: &str) -> &str {
+    let is_taken = |own: &&str| SUMMARY_COLUMNS.contains(own) || FIXED_COLUMNS.contains(own);
+    name.strip_prefix("setting_")
+        .filter(is_taken)
+        .filter(|own| !["scenario", "parameter"].contains(own))
+        .unwrap_or(name)
+}
 
 /// A setting that varies.
 pub(super) struct Factor<'a> {
@@ -81,6 +93,8 @@ impl Layout {
 pub(super) struct Grid<'a> {
     /// Each scenario's number, and its rows of the summary.
     pub scenarios: Vec<(String, Vec<usize>)>,
+    /// The axes that have only one value.
+    pub constants: Vec<Factor<'a>>,
     /// With none that varies, the scenario's number is one.
     pub factors: Vec<Factor<'a>>,
     /// The first is the one that the page opens at.
@@ -92,18 +106,17 @@ impl<'a> Grid<'a> {
         let explain = |term: Term| explain(summary.note("generator"), term);
         let scenarios = groups(summary, "scenario", 0..summary.rows())?.into_iter().collect_vec();
         let rows = scenarios.iter().map(|own| own.1[0]).collect_vec();
-        let mut factors = tables::axes(summary)
+        let axes = tables::axes(summary)
             .into_iter()
-            .map(|(name, column)| Factor::new(name, column, &rows, explain))
-            .collect_vec();
-        factors.retain(|own| own.values.len() > 1);
+            .map(|(name, column)| Factor::new(as_configured(name), column, &rows, explain));
+        let (mut factors, constants): (Vec<_>, _) = axes.partition(|own| own.values.len() > 1);
         // Imported estimates may have scenarios that no column tells apart.
         if factors.is_empty()
             || !(0..rows.len()).map(|k| factors.iter().map(|own| own.places[k]).collect_vec()).all_unique()
         {
             factors.push(Factor::new("scenario", summary.column("scenario")?, &rows, explain));
         }
-        let mut grid = Self { scenarios, factors, layouts: Vec::new() };
+        let mut grid = Self { scenarios, constants, factors, layouts: Vec::new() };
         let richness = |&k: &usize| (!matches!(grid.factors[k].column, Column::Text(_)), grid.factors[k].values.len());
         let mut layouts = (0..grid.factors.len()).sorted_by_key(richness).rev().map(|k| grid.along(k)).collect_vec();
         if layouts.iter().all(|own| own.views.len() > 1) {
@@ -116,18 +129,21 @@ impl<'a> Grid<'a> {
 
     /// A view for each combination of the other factors, except those that follow from this one.
     fn along(&self, factor: usize) -> Layout {
-        let others = self.factors.iter().filter(|other| !self.factors[factor].settles(other)).collect_vec();
+        let (linked, others): (Vec<_>, Vec<_>) =
+            self.factors.iter().partition(|other| self.factors[factor].settles(other));
+        let linked =
+            linked.into_iter().filter(|own| ![self.factors[factor].name, "scenario"].contains(&own.name)).collect_vec();
         let mut views = IndexMap::<_, Vec<_>>::new();
         for scenario in (0..self.scenarios.len()).sorted_by_key(|&k| self.factors[factor].places[k]) {
             views.entry(others.iter().map(|own| own.places[scenario]).collect_vec()).or_default().push(scenario);
         }
         views.sort_keys();
-        let view = |scenarios: Vec<usize>| View {
-            label: others
-                .iter()
-                .map(|own| format!("{} = {}", own.name, own.explained(own.places[scenarios[0]])))
-                .join(", "),
-            scenarios,
+        let view = |scenarios: Vec<usize>| {
+            let fixed = others.iter().map(|own| format!("{} = {}", own.name, own.explained(own.places[scenarios[0]])));
+            let moving = linked.iter().map(|own| {
+                format!("{} in step: {}", own.name, scenarios.iter().map(|&k| &own.values[own.places[k]]).join("; "))
+            });
+            View { label: fixed.chain(moving).join(", "), scenarios }
         };
         Layout { along: Some(factor), views: views.into_values().map(view).collect() }
     }
@@ -136,7 +152,7 @@ impl<'a> Grid<'a> {
     fn nested(&self) -> Layout {
         let places = |&k: &usize| self.factors.iter().map(|own| own.places[k]).collect_vec();
         let scenarios = (0..self.scenarios.len()).sorted_by_cached_key(places).collect();
-        Layout { along: None, views: vec![View { label: "every scenario".into(), scenarios }] }
+        Layout { along: None, views: vec![View { label: "all settings".into(), scenarios }] }
     }
 
     /// All the settings of a scenario that vary.

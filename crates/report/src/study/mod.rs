@@ -35,7 +35,7 @@ fn all_figures(results: &Results, differs: &[bool]) -> Result<Markup> {
     let mut draw = |along: Option<usize>, view: &grid::View| {
         if size > SIZE_LIMIT {
             return anyhow::Ok(
-                html! { p.bad { "The page has no room for these figures. The table below has their numbers." } },
+                html! { p.bad { "The page has no room for these figures. Their numbers are in the table below, or in summary.parquet." } },
             );
         }
         let figures = |subset| Figures { results, along: along.map(|k| &grid.factors[k]), view, subset };
@@ -140,7 +140,7 @@ pub(crate) fn page(folder: &Path, explain: Explain) -> Result<Markup> {
     let results = &Results::new(summary, explain)?;
     let is_calibration = summary.note("kind") == "calibration";
     let body = html! {
-        (design::headline(results, outline)?)
+        (design::headline(results, outline))
         (if is_calibration { calibration(folder, results)? } else { performance(folder, results)? })
         @if let Some(outcomes) = optional(folder, "outcomes")? { (details::failures_and_time(results, &outcomes)?) }
         (design::section(results, outline, explain)?)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use indexmap::IndexSet;
 use itertools::Itertools;
-use simnuts_analysis::Explain;
+use simnuts_analysis::{Explain, estimates::SUBSETS};
 use simnuts_store::{Column, Frame};
 
 use super::grid::Grid;
@@ -13,8 +13,6 @@ use crate::{
     columns, groups,
     tables::{self, Measure},
 };
-
-pub(super) const SUBSETS: [&str; 2] = ["own", "common"];
 
 /// The places of a subset, a measure, a parameter, a method and a scenario.
 pub(super) type Key = [usize; 5];
@@ -63,7 +61,10 @@ impl<'a> Results<'a> {
     }
 
     /// A value and its Monte Carlo error.
-    pub fn get(&self, key: Key) -> Option<[f64; 2]> {
+    pub fn get(&self, mut key: Key) -> Option<[f64; 2]> {
+        if self.measures[key[1]].counts_all_fits() {
+            key[0] = 0;
+        }
         self.rows.get(&key).map(|&row| self.numbers.map(|column| column.number(row)))
     }
 

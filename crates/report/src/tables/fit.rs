@@ -42,6 +42,18 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
     };
     let level = format!("{}%", short(100.0 * frame.note("level").parse().unwrap_or(0.95), 4));
 
+    let figures = Figure::stored(frame)?.unwrap_or_default();
+    let (log_odds, ratio) = figures.iter().find_map(Figure::ratios).unwrap_or_default();
+    let as_ratio = |row: usize| {
+        // Digits enough to tell the ends apart, as for a ratio per day or per gram.
+        let digits = (1.0 - std_error.number(row).log10().floor()).clamp(3.0, 12.0) as i32;
+        let spell = |value: f64| on_its_side(value, 1.0, |more| short(value, (digits.max(3) + more) as usize));
+        let is_log = log_odds.iter().any(|effect| effect.parameter == parameter.text(row)) && !low.number(row).is_nan();
+        is_log
+            .then(|| [estimate, low, high].map(|column| spell(column.number(row).exp())))
+            .map(|[middle, from, to]| format!("{middle} ({from}, {to})"))
+    };
+
     if methods.len() > 1 {
         let methods = frame.note("methods").lines().filter_map(|name| methods.get_key_value(name)).collect_vec();
         let header = std::iter::once("parameter".into()).chain(methods.iter().copied().map(label));
@@ -57,6 +69,14 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
                 }
             };
             table.rows.push(std::iter::once(parameter.text(rows[0]).into()).chain(methods.iter().map(cell)).collect());
+            let ratios =
+                methods.iter().map(|(_, own)| as_ratio(*rows.iter().find(|row| own.contains(row))?)).collect_vec();
+            if ratios.iter().any(Option::is_some) {
+                let label = format!("its {ratio}");
+                table
+                    .rows
+                    .push(std::iter::once(label).chain(ratios.into_iter().map(Option::unwrap_or_default)).collect());
+            }
         }
         return Ok(table);
     }
@@ -66,8 +86,6 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
         .map(label)
         .chain(Some(algorithm.text(0).into()).filter(|text: &String| !text.is_empty()))
         .join(": ");
-    let figures = Figure::stored(frame)?.unwrap_or_default();
-    let (log_odds, ratio) = figures.iter().find_map(Figure::ratios).unwrap_or_default();
     let header = [
         "parameter",
         "estimate",
@@ -83,18 +101,12 @@ pub fn estimates(frame: &Frame) -> Result<TextTable> {
     let p_value = frame.columns.get("p_value");
     let mut table = TextTable::new(title, header, 1);
     for &row in ordered.flatten().take(MOST_ROWS) {
-        // Digits enough to tell the ends apart, as for a ratio per day or per gram.
-        let digits = (1.0 - std_error.number(row).log10().floor()).clamp(3.0, 12.0) as i32;
-        let ratios = [estimate, low, high].map(|column| column.number(row).exp());
-        let [odds, odds_low, odds_high] =
-            ratios.map(|ratio| on_its_side(ratio, 1.0, |more| short(ratio, (digits.max(3) + more) as usize)));
-        let is_log_odds = log_odds.iter().any(|effect| effect.parameter == parameter.text(row));
         let rounded =
             |value: f64, decimals: usize| if value.is_nan() { String::new() } else { format!("{value:.decimals$}") };
         let mut cells = vec![parameter.text(row).into()];
         cells.extend([estimate, std_error].map(|column| number(column.number(row), row)));
         cells.extend([low, high].map(|column| end(column, row)));
-        cells.push(if is_log_odds { format!("{odds} ({odds_low}, {odds_high})") } else { String::new() });
+        cells.push(as_ratio(row).unwrap_or_default());
         cells.push(p_value.map_or(String::new(), |column| short(column.number(row), 2)));
         cells.extend([rounded(rhat.number(row), 3), rounded(bulk.number(row), 0), rounded(tail.number(row), 0)]);
         table.rows.push(cells);

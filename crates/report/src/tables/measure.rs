@@ -2,7 +2,7 @@
 
 use simnuts_store::Frame;
 
-use super::{short, to_precision_of};
+use super::{short, to_precision_of, with_decimals};
 
 const MOST_EXTRAS: usize = 4;
 const EXTRA: &str = "the mean of a further number that a method gives";
@@ -62,6 +62,11 @@ impl Measure<'_> {
         self.meaning == EXTRA
     }
 
+    /// Whether it also counts the fits that did not converge, so that the subsets mean nothing for it.
+    pub fn counts_all_fits(&self) -> bool {
+        ["convergence", "warnings", "power_with_failures"].contains(&self.name)
+    }
+
     /// What its values are multiplied by to be shown.
     pub fn factor(&self) -> f64 {
         if self.scale == Scale::Plain { 1.0 } else { 100.0 }
@@ -76,8 +81,8 @@ impl Measure<'_> {
     pub fn spell(&self, value: f64, error: f64) -> String {
         let (value, error) = (self.factor() * value, self.factor() * error);
         match error > 0.0 {
-            true if self.scale != Scale::Plain => format!("{value:.1} ({error:.1})"),
-            true => format!("{} ({})", to_precision_of(value, error), short(error, 2)),
+            true if self.scale != Scale::Plain => format!("{} ({error:.1})", with_decimals(value, 1)),
+            true => format!("{} ({})", to_precision_of(value, error), to_precision_of(error, error)),
             false => short(value, 3),
         }
     }

@@ -92,11 +92,17 @@ pub fn short(value: f64, digits: usize) -> String {
     }
 }
 
+/// A number that rounds to zero has no sign.
+fn with_decimals(value: f64, decimals: usize) -> String {
+    let text = format!("{value:.decimals$}");
+    if text.parse() == Ok(0.0) { text.trim_start_matches('-').into() } else { text }
+}
+
 /// A number with as many decimals as give its `error` two significant digits.
 fn to_precision_of(value: f64, error: f64) -> String {
     match 1.0 - error.log10().floor() {
         _ if value.is_nan() => String::new(),
-        decimals @ -5.0..=8.0 => format!("{value:.*}", decimals.max(0.0) as usize),
+        decimals @ -5.0..=8.0 => with_decimals(value, decimals.max(0.0) as usize),
         _ => short(value, 4),
     }
 }

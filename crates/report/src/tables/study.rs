@@ -72,7 +72,16 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
     } else {
         String::new()
     };
-    let header = labels.iter().map(|label| label.0.as_str()).chain(measures.iter().filter_map(|own| own.heading));
+    // Averages over different scenarios cannot be compared, so the table says when a method has none in some.
+    let estimated = |rows: &Vec<usize>| {
+        let is_of_estimates =
+            |row: usize| measures.iter().any(|own| own.name == measure.text(row) && !own.counts_all_fits());
+        let rows = rows.iter().filter(|&&row| is_of_estimates(row) && !value.number(row).is_nan());
+        rows.map(|&row| scenario.number(row) as usize).dedup().count()
+    };
+    let are_uneven = is_averaged && !lines.values().map(estimated).all_equal();
+    let names = labels.iter().map(|label| label.0.as_str()).chain(are_uneven.then_some("scenarios"));
+    let header = names.chain(measures.iter().filter_map(|own| own.heading));
     let mut table = TextTable::new(
         format!("Performance of converged fits{scope}, with Monte Carlo errors in brackets"),
         header,
@@ -85,6 +94,7 @@ pub fn performance(summary: &Frame) -> Result<TextTable> {
             let mean = rows.iter().map(|&&row| value.number(row)).sum::<f64>() / rows.len() as f64;
             own.spell(mean, rows.iter().map(|&&row| mcse.number(row).powi(2)).sum::<f64>().sqrt() / rows.len() as f64)
         });
+        let cells = are_uneven.then(|| estimated(rows).to_string()).into_iter().chain(cells);
         table.rows.push(labels.iter().map(|label| label.1.text(rows[0]).into()).chain(cells).collect());
     }
     Ok(table.without_empty_columns())

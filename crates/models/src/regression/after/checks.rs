@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use nalgebra::DVector;
 use rayon::prelude::*;
-use simnuts_analysis::Context;
+use simnuts_analysis::{Context, options::significant};
 use simnuts_sampler::diagnostics::{mean_and_variance, quantile};
 use simnuts_store::{Column, Frame};
 use statrs::distribution::{ContinuousCDF, Normal};
@@ -16,7 +16,7 @@ use crate::{
 const CALIBRATION_GROUPS: usize = 10;
 /// A predictor with more values than this would give too many curves to tell apart.
 const MOST_CURVES: usize = 6;
-/// The times along a curve.
+/// A curve has this many times evenly spaced, and as many among the events, which may crowd at its start.
 const TIMES: usize = 100;
 /// Rows whose η lie in one bin this wide count as their mean, which moves a curve by less than 2e-4.
 const BIN_WIDTH: f64 = 0.1;
@@ -45,7 +45,7 @@ impl Regression {
         for same in rows.chunk_by(|&a, &b| (chances[a] - chances[b]).abs() < 1e-12) {
             let sums = &mut sums[(before + same.len() / 2) * CALIBRATION_GROUPS / rows.len()];
             for &row in same {
-                let trials = if self.family == Family::Binomial { self.response.companion[row] } else { 1.0 };
+                let trials = self.response.companion(row);
                 izip!(&mut *sums, [chances[row] * trials, self.response.outcome[row], trials])
                     .for_each(|(sum, own)| *sum += own);
             }
@@ -78,7 +78,11 @@ impl Regression {
         };
         let sorted = rows.sorted_by(|&a, &b| variable.value(a).total_cmp(&variable.value(b))).collect_vec();
         let arms = sorted.chunk_by(|&a, &b| variable.value(a) == variable.value(b));
-        arms.map(|rows| (format!("{name} = {}", variable.label(rows[0])), rows.into())).collect()
+        let label = |row: usize| match variable {
+            Variable::Number(values) => significant(values[row], 6).to_string(),
+            Variable::Category { .. } => variable.label(row),
+        };
+        arms.map(|rows| (format!("{name} = {}", label(rows[0])), rows.into())).collect()
     }
 
     /// The product-limit estimate of some `rows` at each of the ascending `times`.
@@ -120,7 +124,10 @@ impl Regression {
     pub fn survival(&self, draws: &[Values], context: &Context) -> Frame {
         let times_of = |rows: &[usize]| {
             let last = rows.iter().map(|&row| self.response.companion[row]).fold(0.0, f64::max);
-            (0..=TIMES).map(|k| last * (k as f64 / TIMES as f64)).collect_vec()
+            let events = rows.iter().filter(|&&row| self.response.outcome[row] == 1.0);
+            let events = events.map(|&row| self.response.companion[row]).sorted_by(f64::total_cmp).collect_vec();
+            let some = events.iter().copied().step_by(events.len().div_ceil(TIMES).max(1));
+            (0..=TIMES).map(|k| last * (k as f64 / TIMES as f64)).merge(some).dedup().collect_vec()
         };
         let arms = self.arms().into_iter().map(|(name, rows)| (name, times_of(&rows), rows)).collect_vec();
         let of_draw = |values: &Values| {
@@ -135,7 +142,6 @@ impl Regression {
         let end =
             |side: f64| Column::floats(points.iter().map(|own| quantile(own, (1.0 + side * context.level) / 2.0)));
         Frame::default()
-            .noting("outcome", &self.name)
             .with("curve", Column::texts(arms.iter().flat_map(|(name, times, _)| times.iter().map(move |_| name))))
             .with("time", Column::floats(arms.iter().flat_map(|own| own.1.clone())))
             .with("estimate", Column::floats(points.iter().map(|own| mean_and_variance(own).0)))

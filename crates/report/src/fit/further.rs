@@ -1,4 +1,4 @@
-//! The figures of a regression's own tables: group effects and survival curves.
+//! Figures of a fit's further tables: group effects and survival curves.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -67,7 +67,7 @@ pub(super) fn survival(table: &Frame) -> Result<Markup> {
             Mark::Line(series, rows.iter().map(|&row| at(row, estimate)).collect()),
         ]);
     }
-    let panel = Panel::new(table.note("outcome"), Axis::linear("Time"), Axis::percent("Surviving (%)"), marks);
+    let panel = Panel::new("", Axis::linear("Time"), Axis::percent("Surviving (%)"), marks);
     let caption = "The model's chance of surviving, averaged over each set of rows as they are, with its band. The faint steps are the \
                    Kaplan–Meier curves of the same rows: if they stray far from the bands, the hazards may not be proportional.";
     page::figure("Survival", caption, &page::numbered(curves.keys()), &[panel], LARGE)
