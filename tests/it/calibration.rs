@@ -13,6 +13,7 @@ use simnuts::{
 use crate::support::{Scratch, filter, number, only, repository};
 
 #[test]
+#[ignore = "slow, so .ci/run runs it"]
 fn our_models_pass() {
     let scratch = Scratch::new();
     for (model, scenarios) in [("feno", "1"), ("regression", "1-8"), ("groups", "3,11,17,20,22"), ("fanova", "1")] {

@@ -19,6 +19,7 @@ fn pieces(scratch: &Scratch, folder: &str) -> Vec<std::path::PathBuf> {
 }
 
 #[test]
+#[ignore = "slow, so .ci/run runs it"]
 fn kills_threads_and_shards_give_one_answer() {
     let scratch = Scratch::new();
     scratch.write("study.toml", CONFIG.replace("= 12", "= 60"));

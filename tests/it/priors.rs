@@ -103,6 +103,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 5, ..Default::default() })]
 
     #[test]
+    #[ignore = "slow, so .ci/run runs it"]
     fn origin_and_unit_change_no_regression(seed: u64, shift in shifts(), unit in units()) {
         let mut rng = Random::seed_from_u64(seed);
         let row = |k: usize| {
