@@ -49,15 +49,23 @@ fn svg(width: i32, height: i32, series: Option<usize>, contents: Markup) -> Mark
     }
 }
 
-/// The elements of plotters' drawing, without the attributes that they would inherit anyway.
-fn compact(drawing: &str) -> PreEscaped<String> {
-    let size = format!(" font-size=\"{}\"", TEXT_SIZE * f64::from(ZOOM));
-    let inherited = [" opacity=\"1\"", " fill=\"none\"", " font-family=\"sans-serif\"", "</svg>", &size];
+/// The elements of plotters' drawing, without the attributes that they can inherit.
+fn compact(drawing: &str) -> Markup {
+    let size = format!(" font-size=\"{}\"", font(TEXT_SIZE).get_size() / FONT_FACTOR);
+    let inherited = [
+        " opacity=\"1\"",
+        " fill=\"none\"",
+        " fill=\"#000000\"",
+        " stroke-width=\"2\"",
+        " font-family=\"sans-serif\"",
+        "</svg>",
+        &size,
+    ];
     let shorter = |line: &str| inherited.iter().fold(line.into(), |line: String, own| line.replace(own, ""));
     // Text stands on lines of its own, and is left alone.
-    PreEscaped(
-        drawing.lines().skip(1).map(|line| if line.starts_with('<') { shorter(line) } else { line.into() }).collect(),
-    )
+    let lines = drawing.lines().skip(1).map(|line| if line.starts_with('<') { shorter(line) } else { line.into() });
+    // Its lines are straight, so a fill shows only on the text.
+    html! { g fill="#000" stroke-width="2" { (PreEscaped(lines.collect::<String>())) } }
 }
 
 /// One plot.

@@ -17,8 +17,10 @@ use simnuts_analysis::{Explain, Outline};
 use self::{details::Replicates, figures::Figures, results::Results};
 use crate::{optional, page, tables};
 
-/// Figures stop being added once they have this many bytes.
-const SIZE_LIMIT: usize = 3_700_000;
+/// Figures are left out that would take the page beyond this many bytes,
+const SIZE_LIMIT: usize = 4_900_000;
+/// unless the table alone is so large that they would get less than this.
+const LEAST_ROOM: usize = 1_500_000;
 /// The most scenarios whose single replicates are shown.
 const MOST_DETAILED: usize = 12;
 const MOST_RANKED: usize = 60;
@@ -29,14 +31,13 @@ fn view(key: &str, place: usize, contents: Markup) -> Markup {
     PreEscaped(format!("<div class=\"view\" data-{key}=\"{place}\">{}</div>", contents.0))
 }
 
-/// The figures of every view along every axis, as far as there is room.
-fn all_figures(results: &Results, differs: &[bool]) -> Result<Markup> {
+/// The figures of every view along every axis, as far as there is `room`, in bytes.
+fn all_figures(results: &Results, differs: &[bool], room: usize) -> Result<Markup> {
     let (grid, mut size) = (&results.grid, 0);
+    let no_room = || html! { p.bad { "The page has no room for these figures. Their numbers are in the table below, or in summary.parquet." } };
     let mut draw = |along: Option<usize>, view: &grid::View| {
-        if size > SIZE_LIMIT {
-            return anyhow::Ok(
-                html! { p.bad { "The page has no room for these figures. Their numbers are in the table below, or in summary.parquet." } },
-            );
+        if size > room {
+            return anyhow::Ok(no_room());
         }
         let figures = |subset| Figures { results, along: along.map(|k| &grid.factors[k]), view, subset };
         let drawn = if view.scenarios.iter().any(|&scenario| differs[scenario]) {
@@ -47,8 +48,9 @@ fn all_figures(results: &Results, differs: &[bool]) -> Result<Markup> {
         } else {
             figures(0).draw(&view.label)?
         };
+        let is_first = size == 0;
         size += drawn.0.len();
-        Ok(drawn)
+        Ok(if is_first || size <= room { drawn } else { no_room() })
     };
     Ok(html! {
         @for (axis, layout) in grid.layouts.iter().enumerate() {
@@ -122,13 +124,16 @@ fn performance(folder: &Path, results: &Results) -> Result<Markup> {
     let differs = (0..count).map(|scenario| results.has_two_subsets(scenario)).collect_vec();
     // Evenly spaced, and ending with the last.
     let detailed = (0..count).rev().step_by(count.div_ceil(MOST_DETAILED).max(1)).sorted().collect_vec();
+    let (table, zips) =
+        (numbers::section(results, &differs), by_scenario(folder, results, &detailed, Replicates::zip_plots)?);
+    let room = SIZE_LIMIT.saturating_sub(table.0.len() + zips.0.len()).max(LEAST_ROOM);
     Ok(html! {
         section {
             (controls(results, differs.contains(&true)))
-            (all_figures(results, &differs)?)
-            (numbers::section(results, &differs))
+            (all_figures(results, &differs, room)?)
+            (table)
         }
-        (by_scenario(folder, results, &detailed, Replicates::zip_plots)?)
+        (zips)
     })
 }
 
