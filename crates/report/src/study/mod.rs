@@ -22,7 +22,7 @@ const SIZE_LIMIT: usize = 4_900_000;
 /// unless the table alone is so large that they would get less than this.
 const LEAST_ROOM: usize = 1_500_000;
 /// The most scenarios whose single replicates are shown.
-const MOST_DETAILED: usize = 12;
+const MOST_DETAILED: usize = 7;
 const MOST_RANKED: usize = 60;
 const SUBSET_NAMES: [&str; 2] = ["each method's converged fits", "the data sets on which all methods converged"];
 
